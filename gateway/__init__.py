@@ -1,0 +1,3 @@
+"""idempost: a reverse proxy that keeps a retry from becoming a second email."""
+
+__version__ = "1.0.0"
