@@ -1,0 +1,1 @@
+"""Reading requests and answers: bodies, keys, fingerprints and batches. No I/O."""

@@ -1,0 +1,188 @@
+"""Fingerprints: equal for two tries of one message, different for two messages.
+
+They are stored, so the bytes hashed here are a file format. They come from this file alone and
+never from a library's serialiser. Every value starts with a tag and has a length or a closing
+mark, so no two values run together. Any change needs a new SCHEME, with this one kept for the
+records that have it.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from operator import itemgetter
+from typing import Any
+
+from gateway.message import mime
+from gateway.message.exact_json import Number, members
+from gateway.message.forms import Form
+from gateway.message.paths import EVERY, Path
+from gateway.message.request import Message
+from gateway.message.sources import Field, Query, Source
+
+SCHEME = b"\x01"
+
+_NUMBER = re.compile(r"(-?)(\d+)(?:\.(\d+))?(?:[eE]([-+]?\d{1,100}))?")
+# Integers of up to this many digits are written out, and all else as digits and an exponent.
+_PLAIN_DIGITS = 30
+_PLAIN = 10**_PLAIN_DIGITS
+_SLICE = 1 << 16
+_by_name = itemgetter(0)
+
+
+class Treat(Enum):
+    OMIT = auto()
+    MIME = auto()
+    BASE64_MIME = auto()
+
+
+Rules = Sequence[tuple[Path, Treat]]
+_Write = Callable[[bytes], None]
+
+
+def fingerprint(provider: str, message: Message, rules: Rules, hidden: Sequence[Source]) -> bytes:
+    """`hidden` are the sources that carry the key or the credential."""
+    digest = hashlib.sha256()
+    write = digest.update
+    _write_text(provider, write)
+    _write_text(message.path, write)
+    if message.query.exact:
+        unseen = [((source.name,), Treat.OMIT) for source in hidden if isinstance(source, Query)]
+        _write_form(message.query, unseen, write)
+    else:
+        _write_text(message.query_text, write)
+
+    body, rules = message.body, _hiding(rules, hidden)
+    if isinstance(body, Form) and body.exact:
+        _write_form(body, rules, write)
+    elif isinstance(body, (Form, bytes)):
+        _write_bytes(b"b", message.text, write)
+    else:
+        _write_json(body, rules, write)
+    return SCHEME + digest.digest()
+
+
+def item_fingerprint(
+    envelope: bytes, item: Any, at: Path, rules: Rules, hidden: Sequence[Source]
+) -> bytes:
+    """`envelope` is the fingerprint of the request without its items; the item stands `at`."""
+    for step in at:
+        rules = _below(rules, step)
+    digest = hashlib.sha256(b"item" + envelope)
+    _write_json(item, _hiding(rules, hidden), digest.update)
+    return SCHEME + digest.digest()
+
+
+def value_digest(value: Any) -> str:
+    """Names a JSON value without showing it."""
+    digest = hashlib.sha256()
+    _write_json(value, (), digest.update)
+    return digest.hexdigest()[:32]
+
+
+def _hiding(rules: Rules, hidden: Sequence[Source]) -> Rules:
+    return [*rules, *((s.path, Treat.OMIT) for s in hidden if isinstance(s, Field))]
+
+
+def _below(rules: Rules, step: str) -> Rules:
+    return [(path[1:], treat) for path, treat in rules if path and path[0] in (step, EVERY)]
+
+
+def _write_json(value: Any, rules: Rules, write: _Write) -> None:
+    if isinstance(value, str):
+        if not rules or not _write_mime(value.encode(errors="surrogatepass"), rules, write):
+            _write_text(value, write)
+    elif isinstance(value, dict):
+        write(b"{")
+        for name, member in sorted(members(value), key=_by_name):
+            inner = rules and _below(rules, name)
+            if not inner or ((), Treat.OMIT) not in inner:
+                _write_text(name, write)
+                _write_json(member, inner, write)
+        write(b"}")
+    elif isinstance(value, list):
+        write(b"[")
+        _write_elements(value, rules, write)
+        write(b"]")
+    elif value is None or isinstance(value, bool):
+        write(b"n" if value is None else b"t" if value else b"f")
+    else:
+        write(_number(value.text if isinstance(value, Number) else str(value)).encode() + b",")
+
+
+def _write_elements(elements: list[Any], rules: Rules, write: _Write) -> None:
+    if rules:
+        for index, element in enumerate(elements):
+            if ((), Treat.OMIT) not in (inner := _below(rules, str(index))):
+                _write_json(element, inner, write)
+        return
+    for start in range(0, len(elements), _SLICE):
+        some = elements[start : start + _SLICE]
+        if set(map(type, some)) == {int} and min(some) > -_PLAIN and max(some) < _PLAIN:
+            # The same bytes as below, twenty times as fast: some SDKs send files this way.
+            write(b"%d," * len(some) % tuple(some))
+        else:
+            for element in some:
+                _write_json(element, (), write)
+
+
+def _number(text: str) -> str:
+    """One spelling for each exact value. Nothing is rounded, and 1e999999 is not expanded."""
+    parts = _NUMBER.fullmatch(text)
+    if parts is None:  # NaN, Infinity, or an exponent of over a hundred digits.
+        return f"?{text}"
+    sign, whole, fraction, power = parts.groups("")
+    padded = (whole + fraction).lstrip("0")
+    digits = padded.rstrip("0")
+    if not digits:
+        return "0"
+    exponent = int(power or 0) - len(fraction) + len(padded) - len(digits)
+    if 0 <= exponent <= _PLAIN_DIGITS - len(digits):
+        return sign + digits + "0" * exponent
+    return f"{sign}{digits}e{exponent}"
+
+
+def _write_form(form: Form, rules: Rules, write: _Write) -> None:
+    write(b"<")
+    for name, value, headers in sorted(form.fields, key=_by_name):
+        own = [((), treat) for path, treat in rules if _names(path, name)]
+        if ((), Treat.OMIT) in own:
+            continue
+        _write_text(name, write)
+        for header, text in headers:
+            _write_bytes(b"h", f"{header}:{text}".encode(), write)
+        if not _write_mime(value, own, write):
+            _write_bytes(b"b", value, write)
+    write(b">")
+
+
+def _names(path: Path, name: str) -> bool:
+    steps = name.split(".")
+    return ".".join(path) == name or (
+        len(steps) == len(path) and all(p in (s, EVERY) for p, s in zip(path, steps, strict=True))
+    )
+
+
+def _write_mime(value: bytes, rules: Rules, write: _Write) -> bool:
+    """False, with nothing written, unless the rules say that `value` holds a MIME message."""
+    if ((), Treat.BASE64_MIME) in rules:
+        raw = mime.from_base64(value)
+    else:
+        raw = value if ((), Treat.MIME) in rules else None
+    if raw is None:
+        return False
+    write(b"M")
+    for tag, piece in mime.stable_pieces(raw):
+        _write_bytes(tag, piece, write)
+    write(b".")
+    return True
+
+
+def _write_text(text: str, write: _Write) -> None:
+    raw = text.encode("utf-8", "surrogatepass")
+    write(b"s%d:%b" % (len(raw), raw))
+
+
+def _write_bytes(tag: bytes, raw: bytes, write: _Write) -> None:
+    write(b"%b%d:" % (tag, len(raw)))
+    write(raw)

@@ -1,0 +1,112 @@
+"""URL-encoded and multipart forms, and query strings, as lists of fields."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+from urllib.parse import quote_plus, unquote_to_bytes
+
+from multipart import MultipartError, MultipartSegment, PushMultipartParser
+
+# No email has this many; a body that does is compared by its bytes, which costs no memory.
+MAX_FIELDS = 50_000
+_STRAY_PERCENT = re.compile(rb"%(?![0-9A-Fa-f]{2})")
+_SLICE = 1 << 18
+
+
+class FormField(NamedTuple):
+    name: str
+    value: bytes
+    # A part's own headers, if they say more than its name: a file name, a type, an encoding.
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    fields: tuple[FormField, ...] = ()
+    boundary: str | None = None
+    # False if the text was malformed. The fields are then one reading among several, which is
+    # good enough to find a key but not to call two messages equal.
+    exact: bool = True
+
+    def texts(self, name: str) -> list[str]:
+        return [_text(field.value) for field in self.fields if field.name == name]
+
+    def first(self, name: str) -> bytes | None:
+        return next((field.value for field in self.fields if field.name == name), None)
+
+    def with_value(self, name: str, text: str) -> "Form":
+        fields = (f._replace(value=text.encode()) if f.name == name else f for f in self.fields)
+        return replace(self, fields=tuple(fields))
+
+    def encode(self) -> bytes:
+        if self.boundary is None:
+            return "&".join(
+                f"{quote_plus(field.name, errors='surrogateescape')}={quote_plus(field.value)}"
+                for field in self.fields
+            ).encode()
+        delimiter = f"--{self.boundary}".encode()
+        parts = (b"%s\r\n%s\r\n%s\r\n" % (delimiter, _head(f), f.value) for f in self.fields)
+        return b"".join(parts) + delimiter + b"--\r\n"
+
+
+NO_FIELDS = Form()
+
+
+def parse_urlencoded(raw: bytes) -> Form:
+    if not raw:
+        return NO_FIELDS
+    pieces = raw.split(b"&", MAX_FIELDS)
+    pairs = [piece.partition(b"=") for piece in pieces[:MAX_FIELDS] if piece]
+    fields = tuple(FormField(_text(_unquote(name)), _unquote(value)) for name, _, value in pairs)
+    return Form(fields, exact=len(pieces) <= MAX_FIELDS and not _STRAY_PERCENT.search(raw))
+
+
+def parse_multipart(raw: bytes, boundary: str) -> Form | None:
+    """None unless the whole body, closing boundary included, is well-formed."""
+    fields: list[FormField] = []
+    try:
+        with PushMultipartParser(boundary, max_segment_count=MAX_FIELDS) as parser:
+            chunks: list[bytes | bytearray] = []
+            for event in parser.parse(raw):
+                if isinstance(event, MultipartSegment):
+                    segment, chunks = event, []
+                elif event is not None:
+                    chunks.append(event)
+                else:
+                    name = segment.name or ""
+                    fields.append(FormField(name, b"".join(chunks), _own_headers(name, segment)))
+    except (MultipartError, UnicodeError):
+        return None
+    return Form(tuple(fields), boundary)
+
+
+def _own_headers(name: str, segment: MultipartSegment) -> tuple[tuple[str, str], ...]:
+    headers = tuple(sorted(pair for pair in segment.headerlist if pair[0] != "Content-Length"))
+    return () if headers == _plain_headers(name) else headers
+
+
+def _plain_headers(name: str) -> tuple[tuple[str, str], ...]:
+    return (("Content-Disposition", f'form-data; name="{name}"'),)
+
+
+def _head(field: FormField) -> bytes:
+    headers = field.headers or _plain_headers(field.name)
+    return "".join(f"{name}: {value}\r\n" for name, value in headers).encode()
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")  # Loses nothing: %E9 and %E8 stay apart.
+
+
+def _unquote(raw: bytes) -> bytes:
+    return b"".join(map(unquote_to_bytes, _slices(raw.replace(b"+", b" "))))
+
+
+def _slices(raw: bytes) -> Iterable[bytes]:
+    """Cuts between escapes. Unquoting makes an object per escape, too many for a whole file."""
+    start = 0
+    while (end := raw.find(b"%", start + _SLICE)) != -1:
+        yield raw[start:end]
+        start = end
+    yield raw[start:]

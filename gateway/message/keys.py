@@ -1,0 +1,47 @@
+"""Finding a request's idempotency key."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from gateway.message.errors import BadMessageError
+from gateway.message.request import Message
+from gateway.message.sources import Field, Query, Source
+
+MAX_LENGTH = 256
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def find_key(sources: Sequence[Source], message: Message) -> tuple[str, Source] | None:
+    """The key from the first source that has a value, and that source."""
+    for source in sources:
+        if (value := source.read(message)) is not None:
+            return _checked(value, source), source
+    return None
+
+
+def carriers(key: str, sources: Sequence[Source], message: Message) -> list[Source]:
+    """The body fields and query parameters that hold `key`, which a fingerprint leaves out."""
+    return [
+        source
+        for source in sources
+        if isinstance(source, (Field, Query))
+        and type(value := source.read(message)) in (str, int)
+        and str(value).strip() == key
+    ]
+
+
+def _checked(value: Any, source: Source) -> str:
+    key = str(value).strip()
+    if type(value) not in (str, int):
+        fault = "must be a string or an integer"
+    elif not 0 < len(key) <= MAX_LENGTH:
+        fault = f"must have 1 to {MAX_LENGTH} characters, and has {len(key)}"
+    elif _CONTROL.search(key):
+        fault = "has a control character"
+    elif _SURROGATE.search(key):
+        fault = "is not valid UTF-8"
+    else:
+        return key
+    raise BadMessageError(f"The idempotency key in {source} {fault}")

@@ -1,0 +1,46 @@
+"""How one route treats its sends. The defaults are those of the `generic` preset."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gateway.message.batch import BatchShape
+from gateway.message.paths import Path
+from gateway.message.sources import Field, Header, Source
+
+MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
+
+KEY_HEADER = Header("Idempotency-Key")
+KEY_FIELD = Field(("idempotency_key",))
+
+
+@dataclass(frozen=True, slots=True)
+class BodyTest:
+    """Matches an answer whose JSON has this value at this path."""
+
+    path: Path
+    equals: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Durations are in seconds. docs/configuration.md explains each setting."""
+
+    key: tuple[Source, ...] = (KEY_HEADER, KEY_FIELD)
+    missing_key: Literal["forward", "reject", "content"] = "forward"
+    content_window: float = 10 * MINUTE
+    ttl: float | None = DAY  # None is forever.
+    timeout: float = MINUTE
+    wait: float | None = 0  # None is as long as `timeout`.
+    mode: Literal["enforce", "observe"] = "enforce"
+    ignore: tuple[Path, ...] = ()
+    on_mismatch: Literal["conflict", "replay"] = "conflict"
+    on_uncertain: Literal["hold", "resend"] = "hold"
+    provider_remembers: float = 0
+    not_sent: tuple[int | BodyTest, ...] = ()
+    retries: int = 0
+    evidence: Literal["none", "summary", "payload"] = "payload"
+    on_store_error: Literal["refuse", "forward"] = "refuse"
+    replay_status: int | None = None
+    replay_fields: Mapping[str, Any] = field(default_factory=dict)
+    batch: BatchShape | None = None
