@@ -1,0 +1,1 @@
+"""What each provider's API looks like. No I/O."""

@@ -1,0 +1,24 @@
+"""Email Digit. Its trigger route is not published, so every POST is protected."""
+
+from gateway.message.answer import json_answer
+from gateway.message.paths import value_at
+from gateway.policy import HOUR, KEY_FIELD, KEY_HEADER, Policy
+from gateway.providers.preset import Preset
+
+PRESET = Preset(
+    "emaildigit",
+    upstream="https://api.emaildigit.com",
+    routes={"/**": {}},
+    policy=Policy(
+        key=(KEY_FIELD, KEY_HEADER),
+        wait=None,
+        ttl=None,
+        replay_status=202,
+        replay_fields={"status": "duplicate"},
+        provider_remembers=HOUR,
+    ),
+    remembered_key=KEY_FIELD,
+    stand_in=lambda receipt: json_answer(202, {"status": "queued", "ids": [receipt.id]}),
+    # Calling it a duplicate would tell the caller that the first one went out.
+    replays_unchanged=lambda answer: value_at(answer.json(), ("status",)) == "suppressed",
+)

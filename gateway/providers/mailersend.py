@@ -1,0 +1,41 @@
+"""MailerSend. It has no metadata, so a key in the body travels as a tag."""
+
+from typing import Any
+
+from gateway.message.answer import Answer, json_answer
+from gateway.message.paths import value_at
+from gateway.message.request import Message
+from gateway.message.sources import Custom
+from gateway.outcome import Problem
+from gateway.policy import KEY_HEADER, Policy
+from gateway.providers.preset import Preset, Receipt, elements
+
+_TAG = "idem:"
+
+
+def _tag(message: Message) -> Any:
+    tags = elements(value_at(message.body, ("tags",)))
+    marked = (tag for tag in tags if isinstance(tag, str) and tag.startswith(_TAG))
+    return next((tag.removeprefix(_TAG) for tag in marked), None)
+
+
+def _error(problem: Problem, _path: str) -> Answer:
+    return json_answer(problem.http_status, {"message": problem.message, "errors": {}})
+
+
+def _stand_in(receipt: Receipt) -> Answer:
+    if receipt.message.path.endswith("/bulk-email"):
+        accepted = {"message": "The bulk email is being processed.", "bulk_email_id": receipt.id}
+        return json_answer(202, accepted)
+    # django-anymail reads the Content-Type even though there is no body.
+    return Answer(202, (("X-Message-Id", receipt.id), ("Content-Type", "text/html")), b"")
+
+
+PRESET = Preset(
+    "mailersend",
+    upstream="https://api.mailersend.com",
+    routes={"/v1/email": {}, "/v1/bulk-email": {}},
+    policy=Policy(key=(KEY_HEADER, Custom(f"a tag {_TAG}KEY", _tag)), wait=None),
+    error=_error,
+    stand_in=_stand_in,
+)

@@ -1,0 +1,49 @@
+"""Mailgun. Its requests are forms."""
+
+from gateway.message.answer import Answer, json_answer
+from gateway.message.fingerprint import Treat
+from gateway.message.forms import Form
+from gateway.message.request import Message
+from gateway.message.sources import field
+from gateway.message.summary import Summary, from_fields, from_mime
+from gateway.outcome import Fate, Outcome, Reason
+from gateway.policy import KEY_HEADER, Policy
+from gateway.providers.preset import Preset
+
+_from_form = from_fields(to=("to", "cc", "bcc"), subject=("subject",))
+
+
+def _summary(message: Message) -> Summary:
+    summary = _from_form(message)
+    if isinstance(message.body, Form) and (raw := message.body.first("message")):
+        return summary._replace(subject=from_mime(raw).subject)
+    return summary
+
+
+def _judge(answer: Answer) -> Outcome | None:
+    """A wrong path gets a 200 with a greeting in plain text."""
+    if answer.status != 200:
+        return None
+    if not answer.readable:
+        labelled_json = "json" in (answer.header("Content-Type") or "")
+        return None if labelled_json else Outcome(Fate.UNKNOWN, answer, Reason.UNREADABLE_ANSWER)
+    if answer.json() is not None:
+        return None
+    # An answer that ends with its connection can be cut short unnoticed.
+    if answer.body.lstrip()[:1] in (b"", b"{"):
+        return Outcome(Fate.UNKNOWN, answer, Reason.UNREADABLE_ANSWER)
+    return Outcome(Fate.NOT_SENT)
+
+
+PRESET = Preset(
+    "mailgun",
+    upstream="https://api.mailgun.net",
+    routes={"/v3/*/messages": {}, "/v3/*/messages.mime": {}},
+    policy=Policy(key=(KEY_HEADER, field("v:idempotency_key")), wait=None),
+    mime=((("message",), Treat.MIME),),
+    summary=_summary,
+    judge=_judge,
+    # No `error` member: one would spoil the message that mailgun.js shows.
+    error=lambda problem, _: json_answer(problem.http_status, {"message": problem.message}),
+    stand_in=lambda receipt: json_answer(200, {"id": receipt.id, "message": "Queued. Thank you."}),
+)

@@ -1,0 +1,113 @@
+"""Postmark. Its batches report on each item, and its messages can be searched by metadata."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from gateway.message.answer import Answer, json_answer
+from gateway.message.batch import BatchShape
+from gateway.message.paths import value_at
+from gateway.message.request import Message
+from gateway.message.sources import Header, field
+from gateway.message.summary import addresses, from_fields
+from gateway.outcome import Problem, Sighting
+from gateway.policy import KEY_HEADER, Policy
+from gateway.providers.preset import LookUp, Preset, Receipt, elements
+
+_METADATA = field("Metadata.idempotency_key")
+_LARGEST_PAGE = 500
+
+
+def _error_code(problem: Problem) -> int:
+    """Clear of Postmark's own codes, where 406 is an inactive recipient and 409 is bad JSON."""
+    return 9000 + problem.http_status
+
+
+def _result(item: Any, message_id: str, at: float, code: int = 0, text: str = "OK") -> Any:
+    """All five fields, even for an error: the Python SDK parses nothing less."""
+    return {
+        "To": value_at(item, ("To",)) or "",
+        "SubmittedAt": datetime.fromtimestamp(at, UTC).isoformat(),
+        "MessageID": message_id,
+        "ErrorCode": code,
+        "Message": text,
+    }
+
+
+def _error(problem: Problem, _path: str) -> Answer:
+    error = {"ErrorCode": _error_code(problem), "Message": problem.message}
+    return json_answer(problem.http_status, error)
+
+
+def _item_error(problem: Problem, _shape: BatchShape, item: Message) -> Any:
+    return _result(item.body, "", 0, _error_code(problem), f"{problem.code}: {problem.message}")
+
+
+def _stand_in(receipt: Receipt) -> Answer:
+    path, body = receipt.message.path, receipt.message.body
+    if path.endswith("/bulk"):
+        submitted = datetime.fromtimestamp(receipt.at, UTC).isoformat()
+        return json_answer(200, {"ID": receipt.id, "Status": "Accepted", "SubmittedAt": submitted})
+    if "/batch" in path:
+        items = elements(value_at(body, ("Messages",)) or body)
+        return json_answer(200, [_result(item, receipt.id, receipt.at) for item in items])
+    return json_answer(200, _result(body, receipt.id, receipt.at))
+
+
+def _search(key: str, message: Message) -> str | None:
+    if str(_METADATA.read(message)).strip() != key:
+        return None  # The key came in a header, which Postmark does not keep.
+    query = {"count": _LARGEST_PAGE, "offset": 0, "metadata_idempotency_key": key}
+    if stream := value_at(message.body, ("MessageStream",)):
+        query["messagestream"] = stream
+    return "/messages/outbound?" + urlencode(query, quote_via=quote, errors="replace")
+
+
+def _sightings(key: str, message: Message, answer: Any) -> Iterator[Sighting]:
+    wanted = _lower(value_at(message.body, ("To",)))
+    for hit in elements(value_at(answer, ("Messages",))):
+        if str(value_at(hit, _METADATA.path)).strip() != key:
+            continue
+        # `To` before `Recipients`: a copy of another item's message is not this item's message.
+        if not wanted or not wanted <= _lower(hit.get("To") or hit.get("Recipients")):
+            continue
+        try:
+            received = datetime.fromisoformat(hit["ReceivedAt"])
+        except (KeyError, TypeError, ValueError):
+            continue
+        if received.tzinfo and isinstance(hit.get("MessageID"), str):
+            yield Sighting(hit["MessageID"], received.timestamp())
+
+
+def _lower(recipients: Any) -> set[str]:
+    return {address.lower() for address in addresses([recipients])}
+
+
+def _batch(*items: str) -> BatchShape:
+    # Per recipient, since django-anymail gives every item of a merge the same metadata.
+    return BatchShape(items, (), failed=("ErrorCode",), recipient=("To",))
+
+
+PRESET = Preset(
+    "postmark",
+    upstream="https://api.postmarkapp.com",
+    routes={
+        "/email": {},
+        "/email/withTemplate": {},
+        "/email/batch": {"batch": _batch()},
+        "/email/batchWithTemplates": {"batch": _batch("Messages")},
+        "/email/bulk": {},
+    },
+    policy=Policy(key=(_METADATA, KEY_HEADER), wait=None),
+    credential=(Header("X-Postmark-Server-Token"),),
+    summary=from_fields(
+        to=("To", "Cc", "Bcc", "*.To", "Messages.*.To"),
+        subject=("Subject", "*.Subject", "TemplateAlias"),
+    ),
+    look_up=LookUp(_search, _sightings),
+    error=_error,
+    item_error=_item_error,
+    stand_in=_stand_in,
+    item_stand_in=lambda receipt: _result(receipt.message.body, receipt.id, receipt.at),
+)

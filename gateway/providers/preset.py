@@ -1,0 +1,112 @@
+"""What a preset is: data, plus a few small functions for a provider's oddities.
+
+Every default here is the `generic` preset's.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.message import exact_json
+from gateway.message.answer import Answer, json_answer
+from gateway.message.batch import BatchShape
+from gateway.message.fingerprint import Rules
+from gateway.message.paths import parse_path, replaced, value_at
+from gateway.message.request import Message
+from gateway.message.sources import Custom, Header, Source
+from gateway.message.summary import Summariser, from_fields
+from gateway.outcome import Outcome, Problem, Sighting
+from gateway.policy import Policy
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """What a stand-in success is made from, when the provider's own is not to be had."""
+
+    id: str
+    at: float
+    message: Message  # The request, or one item of it.
+
+
+@dataclass(frozen=True, slots=True)
+class LookUp:
+    """How to search a provider's messages for one whose outcome is unknown."""
+
+    # The path and query to GET; None if this message cannot be searched for.
+    target: Callable[[str, Message], str | None]
+    # The hits, in the JSON answer, that have this key and this message's recipients.
+    sightings: Callable[[str, Message, Any], Iterable[Sighting]]
+
+
+_summary = from_fields(
+    to=("to", "To", "cc", "bcc", "recipient", "recipients", "email", "*.to", "emails.*.to"),
+    subject=("subject", "Subject", "*.subject", "emails.*.subject"),
+)
+
+
+def _error(problem: Problem, _path: str) -> Answer:
+    error = {"code": problem.code, "message": problem.message}
+    return json_answer(problem.http_status, {"error": error})
+
+
+def _item_error(problem: Problem, shape: BatchShape, _item: Message) -> Any:
+    return replaced(None, shape.failed, {"code": problem.code, "message": problem.message})
+
+
+@dataclass(frozen=True, slots=True)
+class Preset:
+    name: str
+    upstream: str | None = None
+    # Protected paths, each with the policies in which it differs from `policy`.
+    routes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    policy: Policy = field(default_factory=Policy)
+
+    # Reading a request.
+    credential: tuple[Source, ...] = (
+        Header("Authorization"),
+        Header("X-Api-Key"),
+        Header("Api-Key"),
+    )
+    subaccount: Header | None = None  # Each value is a team apart.
+    is_send: Callable[[Message], bool] | None = None  # Where one path serves other actions too.
+    last_resort_key: Source | None = None  # Tried only under `missing_key: forward`.
+    mime: Rules = ()  # Where raw messages travel.
+    summary: Summariser = _summary
+    aws_signed: bool = False
+
+    # Reading an answer. `judge` returns None where the general rules hold.
+    judge: Callable[[Answer], Outcome | None] | None = None
+    item_failed: Callable[[BatchShape, Any], bool] = BatchShape.has_failed
+    message_id_header: str = "X-Message-Id"
+
+    # Recovery. With no `remembered_key`, the provider is taken to read the gateway's own sources.
+    remembered_key: Source | None = None
+    look_up: LookUp | None = None
+
+    # Answering in the provider's own shapes, so that its SDK understands.
+    error: Callable[[Problem, str], Answer] = _error
+    item_error: Callable[[Problem, BatchShape, Message], Any] = _item_error
+    stand_in: Callable[[Receipt], Answer] = lambda receipt: json_answer(200, {"id": receipt.id})
+    item_stand_in: Callable[[Receipt], Any] = lambda receipt: {"id": receipt.id}
+    replays_unchanged: Callable[[Answer], bool] | None = None  # Exempt from `replay_*`.
+
+
+def key_in_json_text(text: Any) -> Any:
+    """`idempotency_key` inside a JSON string, which is how django-anymail ships metadata."""
+    if not isinstance(text, str):
+        return None
+    metadata = exact_json.loads_or_none(text.encode(errors="backslashreplace"))
+    return value_at(metadata, ("idempotency_key",))
+
+
+def json_text_at(path: str) -> Source:
+    steps = parse_path(path)
+    return Custom(
+        f"idempotency_key in the JSON text of {path}",
+        lambda message: key_in_json_text(value_at(message.body, steps)),
+    )
+
+
+def elements(value: Any) -> list[Any]:
+    """A list from a request, which may hold anything."""
+    return value if isinstance(value, list) else []

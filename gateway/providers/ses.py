@@ -1,0 +1,131 @@
+"""Amazon SES. Version 1 is forms and XML, all on `/`; version 2 is JSON."""
+
+import re
+from typing import Any
+from xml.sax.saxutils import escape
+
+from gateway.message.answer import Answer, json_answer
+from gateway.message.fingerprint import Treat
+from gateway.message.forms import Form
+from gateway.message.mime import Head, from_base64
+from gateway.message.paths import parse_path, value_at
+from gateway.message.request import Message
+from gateway.message.sources import Custom, Header
+from gateway.message.summary import Summary, from_fields, from_mime, summary_of
+from gateway.outcome import Problem
+from gateway.policy import KEY_HEADER, Policy
+from gateway.providers.preset import Preset, Receipt, elements, key_in_json_text
+
+_V1_SENDS = ("SendEmail", "SendRawEmail", "SendTemplatedEmail", "SendBulkTemplatedEmail")
+_V1_RAW, _V2_RAW = "RawMessage.Data", "Content.Raw.Data"
+_V1_TAG_NAME = re.compile(r"(?:Default)?Tags\.member\.\d+\.Name")
+_V1_RECIPIENT = re.compile(r"(?:Destinations|.*\.(?:To|Cc|Bcc)Addresses)\.member\.\d+")
+_V1_BULK_ENTRY = re.compile(r"Destinations\.member\.(\d+)\.")
+_NAMESPACE = "http://ses.amazonaws.com/doc/2010-12-01/"
+
+_v2_summary = from_fields(
+    to=(
+        *(f"Destination.{kind}Addresses" for kind in ("To", "Cc", "Bcc")),
+        "BulkEmailEntries.*.Destination.ToAddresses",
+    ),
+    subject=("Content.Simple.Subject.Data",),
+)
+
+
+def _is_v2(path: str) -> bool:
+    return path.startswith("/v2/")
+
+
+def _v1_form(message: Message) -> Form:
+    return message.body if isinstance(message.body, Form) else message.query
+
+
+def _action(message: Message) -> str:
+    return "".join(_v1_form(message).texts("Action")[:1])
+
+
+def _raw_message(message: Message) -> bytes | None:
+    data = value_at(message.body, parse_path(_V2_RAW)) or _v1_form(message).first(_V1_RAW)
+    return from_base64(data) if isinstance(data, (str, bytes)) else None
+
+
+def _tag(message: Message) -> Any:
+    form = _v1_form(message)
+    for name, value, _ in form.fields:
+        if value == b"idempotency_key" and _V1_TAG_NAME.fullmatch(name):
+            return next(iter(form.texts(name.removesuffix("Name") + "Value")), None)
+    tags = value_at(message.body, ("EmailTags",)) or value_at(message.body, ("DefaultEmailTags",))
+    named = (tag for tag in elements(tags) if value_at(tag, ("Name",)) == "idempotency_key")
+    return next((tag.get("Value") for tag in named), None)
+
+
+def _anymail_metadata(message: Message) -> Any:
+    raw = _raw_message(message)
+    return key_in_json_text(Head(raw).get("X-Metadata")) if raw else None
+
+
+def _summary(message: Message) -> Summary:
+    if _is_v2(message.path):
+        given = _v2_summary(message)
+    else:
+        form = _v1_form(message)
+        to = [
+            f.value.decode(errors="replace") for f in form.fields if _V1_RECIPIENT.fullmatch(f[0])
+        ]
+        given = summary_of(to, form.texts("Message.Subject.Data"))
+    inside = from_mime(raw) if (raw := _raw_message(message)) else Summary()
+    return Summary(given.to or inside.to, given.subject or inside.subject)
+
+
+def _xml(status: int, root: str, content: str) -> Answer:
+    document = f'<{root} xmlns="{_NAMESPACE}">{content}</{root}>'
+    return Answer(status, (("Content-Type", "text/xml"),), document.encode(errors="replace"))
+
+
+def _error(problem: Problem, path: str) -> Answer:
+    if _is_v2(path):
+        kind = ("x-amzn-ErrorType", problem.code)
+        return json_answer(problem.http_status, {"message": problem.message}, kind)
+    blame = "Sender" if problem.http_status < 500 else "Receiver"
+    error = f"<Type>{blame}</Type><Code>{problem.code}</Code>"
+    error += f"<Message>{escape(problem.message)}</Message>"
+    return _xml(problem.http_status, "ErrorResponse", f"<Error>{error}</Error>")
+
+
+def _stand_in(receipt: Receipt) -> Answer:
+    message = receipt.message
+    if message.path.endswith("-bulk-emails"):
+        entries = elements(value_at(message.body, ("BulkEmailEntries",)))
+        results = [{"Status": "SUCCESS", "MessageId": receipt.id} for _ in entries]
+        return json_answer(200, {"BulkEmailEntryResults": results})
+    if _is_v2(message.path):
+        return json_answer(200, {"MessageId": receipt.id})
+    action, result = _action(message), f"<MessageId>{escape(receipt.id)}</MessageId>"
+    if action == "SendBulkTemplatedEmail":
+        found = (_V1_BULK_ENTRY.match(field.name) for field in _v1_form(message).fields)
+        count = len({entry[1] for entry in found if entry})
+        result = f"<Status>{f'<member><Status>Success</Status>{result}</member>' * count}</Status>"
+    return _xml(200, f"{action}Response", f"<{action}Result>{result}</{action}Result>")
+
+
+PRESET = Preset(
+    "ses",
+    upstream="https://email.{region}.amazonaws.com",
+    routes={"/": {}, "/v2/email/outbound-emails": {}, "/v2/email/outbound-bulk-emails": {}},
+    policy=Policy(
+        key=(
+            KEY_HEADER,
+            Custom("a tag named idempotency_key", _tag),
+            Custom("idempotency_key in the raw message's X-Metadata", _anymail_metadata),
+        ),
+        wait=None,
+    ),
+    is_send=lambda message: message.path != "/" or _action(message) in _V1_SENDS,
+    # The same across an SDK's own retries, but new when the application calls again.
+    last_resort_key=Header("amz-sdk-invocation-id"),
+    mime=[(parse_path(path), Treat.BASE64_MIME) for path in (_V1_RAW, _V2_RAW)],
+    summary=_summary,
+    aws_signed=True,
+    error=_error,
+    stand_in=_stand_in,
+)
