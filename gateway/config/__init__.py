@@ -1,0 +1,1 @@
+"""From a YAML file or from flags to resolved routes."""

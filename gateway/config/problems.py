@@ -1,0 +1,48 @@
+"""Everything that is wrong with a configuration, gathered so that it can be shown at once."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+Place = tuple[str | int, ...]
+
+
+class ConfigError(Exception):
+    """One line for each problem. No line quotes a value, since any value may be a secret."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.lines = list(lines)
+        super().__init__("\n".join(self.lines))
+
+
+class Problems:
+    def __init__(self, origin: str) -> None:
+        self.origin = origin
+        self.lines: dict[Place, int] = {}
+        self.flags: dict[Place, str] = {}  # Settings that came from the command line.
+        self._found: list[tuple[int, str]] = []
+        self._places: set[Place] = set()
+
+    def add(self, place: Place, text: str, line: int | None = None) -> None:
+        nearest = (self.lines.get(place[:end]) for end in range(len(place), 0, -1))
+        line = line or next(filter(None, nearest), 0)
+        name = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in place).lstrip(".")
+        origin = f"{self.origin}:{line}" if line else self.origin
+        pieces = (self.flags[place], text) if place in self.flags else (origin, name, text)
+        self._found.append((line, ": ".join(filter(None, pieces))))
+        self._places.add(place)
+
+    def has(self, place: Place) -> bool:
+        return place in self._places
+
+    def error(self) -> ConfigError:
+        return ConfigError(text for _, text in sorted(dict.fromkeys(self._found)))
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+
+def hint(given: str, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    if nearest := get_close_matches(given.lower(), choices, 1):
+        return f"did you mean {nearest[0]}?"
+    return f"the choices are {', '.join(choices)}"

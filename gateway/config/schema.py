@@ -1,0 +1,228 @@
+"""The settings of the configuration file. docs/configuration.md explains each."""
+
+import importlib.util
+import re
+import ssl
+from pathlib import Path as FilePath
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from gateway.config import values
+from gateway.config.values import Address, one_of, scalar, whole_number
+from gateway.message.batch import BatchShape
+from gateway.message.paths import Path, parse_path
+from gateway.message.sources import Source, parse_source
+from gateway.message.url import Segments
+from gateway.policy import BodyTest
+from gateway.providers.registry import PRESETS
+
+_MB = 1 << 20
+_A_LIST = BeforeValidator(values.listed)
+_A_MAPPING = BeforeValidator(lambda value: {} if value is None else value)
+
+
+def _some(entries: Any) -> Any:
+    if not entries:
+        raise ValueError("needs at least one entry")
+    return entries
+
+
+def _region(given: str) -> str:
+    if not re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", given):
+        raise ValueError("must be an AWS region, such as us-east-1")
+    return given
+
+
+def _provider_name(given: str) -> str:
+    if not re.fullmatch(r"\w[\w .-]{0,63}", given):
+        raise ValueError("a provider's name is up to 64 letters, digits, dots or dashes")
+    return given
+
+
+def _authorities(path: FilePath) -> FilePath:
+    try:
+        ssl.create_default_context(cafile=path)
+    except OSError:
+        raise ValueError("must be a readable file of PEM certificates") from None
+    return path
+
+
+_NOT_EMPTY = AfterValidator(_some)
+Text = Annotated[str, scalar(str)]
+Duration = Annotated[float, scalar(values.duration)]
+PositiveDuration = Annotated[float, scalar(values.positive_duration)]
+Size = Annotated[int, scalar(values.size)]
+File = Annotated[FilePath, PlainValidator(values.file)]
+BodyPath = Annotated[Path, scalar(parse_path)]
+FieldPath = Annotated[Path, scalar(values.field_path)]
+TeamName = Annotated[str, scalar(values.team_name)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_defaults(cls, given: Any) -> Any:
+        return {} if given is None else given
+
+
+class Batch(Section):
+    items: BodyPath
+    results: BodyPath
+    failed: FieldPath
+    index: FieldPath | None = None
+    recipient: BodyPath | None = None
+
+
+class Policies(Section):
+    """Only the fields that the file sets count; their defaults are in `Policy` and the presets."""
+
+    key: Annotated[tuple[Annotated[Source, scalar(parse_source)], ...], _A_LIST] = ()
+    missing_key: Annotated[str, one_of(("forward", "reject", "content"))] = ""
+    content_window: PositiveDuration = 0
+    ttl: Annotated[float | None, scalar(values.ttl)] = None
+    timeout: PositiveDuration = 0
+    wait: Duration = 0
+    mode: Annotated[str, one_of(("enforce", "observe"))] = ""
+    ignore: Annotated[tuple[FieldPath, ...], _A_LIST] = ()
+    on_mismatch: Annotated[str, one_of(("conflict", "replay"))] = ""
+    on_uncertain: Annotated[str, one_of(("hold", "resend"))] = ""
+    provider_remembers: Duration = 0
+    not_sent: Annotated[
+        tuple[Annotated[int | BodyTest, PlainValidator(values.not_sent_test)], ...], _A_LIST
+    ] = ()
+    retries: Annotated[int, scalar(whole_number(0, 100))] = 0
+    evidence: Annotated[str, one_of(("payload", "summary", "none"))] = ""
+    on_store_error: Annotated[str, one_of(("refuse", "forward"))] = ""
+    replay_status: Annotated[int, scalar(whole_number(200, 599))] | None = None
+    replay_fields: Annotated[dict[str, Any], _A_MAPPING, AfterValidator(values.json_value)] = {}
+    batch: Batch | None = None
+
+    def policies(self) -> dict[str, Any]:
+        given = {n: getattr(self, n) for n in self.model_fields_set & Policies.model_fields.keys()}
+        if self.batch:
+            given["batch"] = BatchShape(**dict(self.batch))
+        return given
+
+
+class Route(Policies):
+    path: Annotated[str, scalar(values.url_pattern)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_path_alone(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given
+
+
+class Aws(Section):
+    region: Annotated[str, scalar(_region)]
+    callers: Annotated[dict[str, Text], _A_MAPPING, _NOT_EMPTY] = Field(repr=False)
+
+
+class Provider(Policies):
+    preset: Annotated[str, one_of(PRESETS)] = "generic"
+    upstream: Annotated[str, scalar(values.base_url)] | None = Field(
+        default=None, validate_default=True
+    )
+    prefix: Annotated[Segments, scalar(values.prefix)] = ()
+    host: Annotated[str | None, scalar(values.host_name)] = None
+    routes: Annotated[tuple[Route, ...], _A_LIST] = ()
+    credential: Annotated[
+        tuple[Annotated[Source, scalar(values.credential_source)], ...], _A_LIST
+    ] = ()
+    team: Annotated[str | None, scalar(values.team_name)] = None
+    unknown_credentials: Annotated[str, one_of(("own_team", "reject"))] = "own_team"
+    errors: Annotated[str, one_of(("preset", "ietf"))] = "preset"
+    ca_file: Annotated[File, AfterValidator(_authorities)] | None = None
+    proxy: Annotated[str, scalar(values.http_url)] | None = Field(default=None, repr=False)
+    connections: Annotated[int, scalar(whole_number(1, 65535))] = 256
+    outage_after: Annotated[int, scalar(whole_number(0, 1_000_000))] = 5
+    aws: Aws | None = Field(default=None, validate_default=True)
+
+    @field_validator("upstream")
+    @classmethod
+    def _somewhere_to_send(cls, upstream: str | None, info: ValidationInfo) -> str | None:
+        preset = PRESETS.get(info.data.get("preset", ""))
+        if preset and not (upstream or preset.upstream):
+            raise ValueError("is missing; give the provider's base URL, or choose a preset")
+        return upstream
+
+    @field_validator("aws")
+    @classmethod
+    def _only_where_signed(cls, aws: Aws | None, info: ValidationInfo) -> Aws | None:
+        preset = PRESETS.get(info.data.get("preset", ""))
+        if preset and preset.aws_signed and not aws:
+            raise ValueError("is missing; this preset needs a file with aws: {region, callers}")
+        if preset and aws and not preset.aws_signed:
+            raise ValueError(f"is not used by the {preset.name} preset")
+        if aws and not importlib.util.find_spec("botocore"):
+            raise ValueError("needs idempost's `ses` extra, which is not installed")
+        return aws
+
+
+class Tls(Section):
+    cert: File
+    key: File
+
+    def load_into(self, context: ssl.SSLContext) -> None:
+        # With no password given, OpenSSL would prompt for one.
+        context.load_cert_chain(self.cert, self.key, password="")
+
+    @model_validator(mode="after")
+    def _a_pair(self) -> Self:
+        try:
+            self.load_into(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+        except OSError:
+            raise ValueError("must be a PEM certificate and its own, unencrypted key") from None
+        return self
+
+
+class Admin(Section):
+    listen: Annotated[Address, scalar(values.address)] = Address("127.0.0.1", 8081)
+    token: Annotated[str | None, scalar(str)] = Field(default=None, repr=False)
+
+
+class Alerts(Section):
+    webhook: Annotated[str | None, scalar(values.http_url)] = Field(default=None, repr=False)
+
+
+class Limits(Section):
+    body: Size = 64 * _MB
+    body_timeout: PositiveDuration = 60
+    # Reading recurses, and Python allows a thousand frames.
+    depth: Annotated[int, scalar(whole_number(1, 256))] = 128
+    requests: Annotated[int, scalar(whole_number(1, 1_000_000))] = 2000
+    buffered: Size = 512 * _MB
+
+
+Digests = Annotated[
+    tuple[Annotated[str, scalar(values.credential_digest)], ...], _A_LIST, _NOT_EMPTY
+]
+
+
+class Settings(Section):
+    listen: Annotated[Address, scalar(values.address)] = Address("127.0.0.1", 8080)
+    tls: Tls | None = None
+    store: Annotated[str, PlainValidator(values.store)] = Field(
+        "idempost.db", validate_default=True, repr=False
+    )
+    drain: Duration = 25
+    admin: Admin = Admin()
+    alerts: Alerts = Alerts()
+    limits: Limits = Limits()
+    teams: Annotated[dict[TeamName, Digests], _A_MAPPING] = {}
+    providers: Annotated[
+        dict[Annotated[str, scalar(_provider_name)], Provider], _A_MAPPING, _NOT_EMPTY
+    ]

@@ -1,0 +1,218 @@
+"""The kinds of value that settings take. A message says what to write, not what was written."""
+
+import hashlib
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path as FilePath
+from typing import Any, NamedTuple
+
+from pydantic import PlainValidator, ValidationInfo
+from yarl import URL
+
+from gateway.config.document import Unquoted
+from gateway.config.problems import hint
+from gateway.message import exact_json, url
+from gateway.message.errors import BadMessageError
+from gateway.message.paths import Path, parse_path
+from gateway.message.sources import Source, Template, parse_source
+from gateway.policy import DAY, HOUR, MINUTE, BodyTest
+
+_AMOUNT = re.compile(r"(\d{1,12}(?:\.\d+)?)\s*([a-z]+)")
+_SECONDS = {"ms": 0.001, "s": 1.0, "m": MINUTE, "h": HOUR, "d": DAY}
+_BYTES = {"b": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}
+_CENTURY = 36500 * DAY
+_ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?(\d{1,5})")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def scalar(convert: Callable[[str], Any]) -> PlainValidator:
+    return PlainValidator(lambda value: convert(text(value)))
+
+
+def text(value: Any) -> str:
+    if isinstance(value, dict):
+        raise ValueError("must be one value; if it has a colon, put no space after it")
+    if isinstance(value, list):
+        raise ValueError("must be one value, not a list")
+    if value is None or not str(value).strip():
+        raise ValueError("is empty")
+    return str(value).strip()
+
+
+def listed(value: Any) -> Any:
+    """One value may stand for a list of one."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def one_of(choices: Collection[str]) -> PlainValidator:
+    def choose(given: str) -> str:
+        if given.lower() not in choices:
+            raise ValueError(f"not one of its values; {hint(given, choices)}")
+        return given.lower()
+
+    return scalar(choose)
+
+
+def whole_number(lowest: int, highest: int) -> Callable[[str], int]:
+    def convert(given: str) -> int:
+        if not (given.isascii() and given.isdigit() and lowest <= int(given) <= highest):
+            raise ValueError(f"must be a whole number from {lowest} to {highest}")
+        return int(given)
+
+    return convert
+
+
+def duration(given: str) -> float:
+    if given == "0":
+        return 0
+    amount = _AMOUNT.fullmatch(given)
+    if not amount or amount[2] not in _SECONDS:
+        raise ValueError("must be a number and one of the units ms, s, m, h or d, such as 30s")
+    if (seconds := float(amount[1]) * _SECONDS[amount[2]]) > _CENTURY:
+        raise ValueError("is over a hundred years")
+    return seconds
+
+
+def positive_duration(given: str) -> float:
+    if (seconds := duration(given)) == 0:
+        raise ValueError("must be longer than 0s")
+    return seconds
+
+
+def ttl(given: str) -> float | None:
+    try:
+        return None if given.lower() == "forever" else positive_duration(given)
+    except ValueError as error:
+        raise ValueError(f"{error}; or write forever") from None
+
+
+def size(given: str) -> int:
+    amount = _AMOUNT.fullmatch(given.lower())
+    if not amount or amount[2] not in _BYTES or float(amount[1]) * _BYTES[amount[2]] < 1:
+        raise ValueError("must be a number above 0 and one of the units KB, MB or GB, such as 64MB")
+    return int(float(amount[1]) * _BYTES[amount[2]])
+
+
+def address(given: str) -> Address:
+    parts = _ADDRESS.fullmatch(given)
+    if not parts or int(parts[3]) > 65535:
+        raise ValueError("must be HOST:PORT, such as 127.0.0.1:8080")
+    unnamed = "0.0.0.0" if given.startswith(":") else "127.0.0.1"
+    return Address(parts[1] or parts[2] or unnamed, int(parts[3]))
+
+
+def http_url(given: str) -> str:
+    try:
+        parsed = URL(given)
+        usable = parsed.scheme in ("http", "https") and parsed.host and parsed.port
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"\s", given):
+        raise ValueError("must be a URL that starts with https:// or http://")
+    return str(parsed)
+
+
+def base_url(given: str) -> str:
+    parsed = URL(http_url(given))
+    if parsed.user or parsed.password or parsed.query_string or parsed.fragment:
+        raise ValueError("must be a scheme, a host and perhaps a path, with no user or query")
+    return str(parsed).rstrip("/")
+
+
+def host_name(given: str) -> str:
+    if not re.fullmatch(r"[\w.-]+(:\d+)?", given):
+        raise ValueError("must be a host name, such as mail.internal, with no scheme or path")
+    return given.lower().rstrip(".")
+
+
+def url_pattern(given: str) -> str:
+    try:
+        segments = url.segments(given)
+    except BadMessageError:
+        raise ValueError("must not have . or .. as a segment") from None
+    if not given.startswith("/") or re.search(r"[?#\s]", given):
+        raise ValueError("must be a path that starts with /, with no method, host or query")
+    if "**" in segments[:-1] or any("*" in s and s not in ("*", "**") for s in segments):
+        raise ValueError("* stands for one whole segment, and ** at the end for all the rest")
+    if re.search(r"[{}]", given):
+        raise ValueError("write * for a segment that varies")
+    return given
+
+
+def prefix(given: str) -> url.Segments:
+    if "*" in given:
+        raise ValueError("cannot have *")
+    return url.segments(url_pattern(given))
+
+
+def file(value: Any, info: ValidationInfo) -> FilePath:
+    folder: FilePath = (info.context or {})["folder"]
+    path = folder / FilePath(text(value)).expanduser()
+    if not path.is_file():
+        raise ValueError("there is no such file; a relative path starts at the configuration file")
+    return path
+
+
+def store(value: Any, info: ValidationInfo) -> str:
+    given = text(value)
+    if given.startswith(("postgresql://", "postgres://")):
+        return given
+    if "://" in given or given == ":memory:":
+        raise ValueError("must be the path of a SQLite file, or a postgresql:// URL")
+    return str((info.context or {})["folder"] / FilePath(given).expanduser())
+
+
+def team_name(given: str) -> str:
+    # The colon and the slash are kept for the teams that the gateway names itself.
+    if not re.fullmatch(r"\w[\w .@+-]{0,63}", given) or given == "anonymous":
+        raise ValueError("a team's name is up to 64 letters, digits or . @ + - and not anonymous")
+    return given
+
+
+def credential_digest(given: str) -> str:
+    if not given.lower().startswith("sha256:"):
+        if re.match(r"(?i)(bearer|basic) ", given):
+            raise ValueError("list the credential alone, without Bearer or Basic")
+        return hashlib.sha256(given.encode(errors="surrogateescape")).hexdigest()
+    if not re.fullmatch(r"[0-9a-f]{64}", digest := given[7:].strip().lower()):
+        raise ValueError("sha256: must be followed by 64 hexadecimal digits")
+    return digest
+
+
+def credential_source(given: str) -> Source:
+    if isinstance(source := parse_source(given), Template):
+        raise ValueError("write header:NAME, query:NAME or body:PATH")
+    return source
+
+
+def field_path(given: str) -> Path:
+    if not (path := parse_path(given)):
+        raise ValueError("must name a field")
+    return path
+
+
+def json_value(value: Any) -> Any:
+    """Where a setting holds JSON, unquoted `true` and `12` are what they would be there."""
+    if isinstance(value, dict):
+        return {name: json_value(member) for name, member in value.items()}
+    if isinstance(value, list):
+        return [json_value(element) for element in value]
+    if isinstance(value, Unquoted) and re.fullmatch(r"(?i)true|false|-?\d[\d.e+-]*", value):
+        parsed = exact_json.loads_or_none(value.lower().encode())
+        return str(value) if parsed is None else parsed
+    return str(value) if isinstance(value, str) else value
+
+
+def not_sent_test(value: Any) -> int | BodyTest:
+    if not isinstance(value, dict):
+        return whole_number(200, 599)(text(value))
+    if value.keys() != {"path", "equals"}:
+        raise ValueError("must be a status, or a test such as {path: ok, equals: false}")
+    return BodyTest(parse_path(text(value["path"])), json_value(value["equals"]))
