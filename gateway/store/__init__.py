@@ -1,0 +1,1 @@
+"""Where records live. Stores apply changes atomically and hold no policy."""

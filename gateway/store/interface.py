@@ -1,0 +1,145 @@
+"""What every store offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from gateway.outcome import Reason
+from gateway.store.record import Payload, Record, State
+
+T = TypeVar("T")
+
+
+class StoreError(Exception):
+    """The store did not confirm a call. A write may have landed all the same."""
+
+
+class View:
+    """Some records and the store's clock, as of one moment."""
+
+    __slots__ = ("_by_id", "_live", "now")
+
+    def __init__(self, records: Iterable[Record], now: float) -> None:
+        self.now = now
+        self._by_id: dict[str, Record] = {}
+        self._live: dict[bytes, dict[str, Record]] = {}
+        for record in records:
+            self.put(record)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_id)
+
+    def get(self, record_id: str) -> Record | None:
+        return self._by_id.get(record_id)
+
+    def live(self, slot: bytes) -> Collection[Record]:
+        return self._live[slot].values() if slot in self._live else ()
+
+    def put(self, record: Record) -> None:
+        self._by_id[record.id] = record
+        if record.live:
+            self._live.setdefault(record.slot, {})[record.id] = record
+        else:
+            self._live.get(record.slot, {}).pop(record.id, None)
+
+    def delete(self, record: Record) -> None:
+        del self._by_id[record.id]
+        self._live.get(record.slot, {}).pop(record.id, None)
+
+
+@dataclass(slots=True)
+class Decision(Generic[T]):
+    result: T
+    put: Sequence[Record] = ()
+    delete: Sequence[Record] = ()
+
+
+@dataclass(slots=True)
+class Change(Generic[T]):
+    """A read, a pure decision and its writes, applied while nobody else can touch `slots`."""
+
+    slots: Collection[bytes]
+    decide: Callable[[View], Decision[T]]
+    # The records to read. Without them, it reads the live records of `slots`.
+    ids: Collection[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    state: State | None = None
+    team: str | None = None
+    provider: str | None = None
+    reason: Reason | None = None
+    batch: str | None = None
+    since: float | None = None
+    until: float | None = None
+    text: str | None = None  # Part of a key or a recipient, in any letter case.
+    oldest_first: bool = False
+    after: tuple[float, str] | None = None  # `created_at` and `id` of the last record seen.
+    limit: int = 50
+
+
+class Backlog(NamedTuple):
+    """One provider's uncertain records."""
+
+    provider: str
+    records: int
+    oldest_age: float
+
+
+class Store(ABC):
+    """Every method is bounded in time, and raises StoreError if it cannot confirm its work."""
+
+    # Whether this process is the only gateway on it, so that no other can hold a lease.
+    exclusive: bool
+
+    @abstractmethod
+    async def apply(self, change: Change[T]) -> T:
+        """Returns once the writes are on disk. Cancelling the caller does not undo them."""
+
+    @abstractmethod
+    def peek(self, slots: Collection[bytes]) -> View | None:
+        """The live records of `slots`, if they can be had without waiting."""
+
+    @abstractmethod
+    async def get(self, record_id: str) -> Record | None: ...
+
+    @abstractmethod
+    async def find(self, search: Search) -> list[Record]:
+        """Records that have not expired, newest first unless the search says otherwise."""
+
+    @abstractmethod
+    async def count(self) -> int: ...
+
+    @abstractmethod
+    async def backlog(self) -> list[Backlog]: ...
+
+    @abstractmethod
+    async def overdue(self, limit: int, *, every_lease: bool = False) -> list[Record]:
+        """Records whose lease has lapsed, and uncertain ones that have expired."""
+
+    @abstractmethod
+    async def delete_expired(self, limit: int) -> int:
+        """Deletes up to `limit` sent or released records, and says how many."""
+
+    @abstractmethod
+    async def keep_payloads(self, payloads: Mapping[str, Payload]) -> None:
+        """By record id. A payload lasts only while its record is uncertain or released."""
+
+    @abstractmethod
+    async def payload(self, record_id: str) -> Payload | None: ...
+
+    @abstractmethod
+    async def with_payload(self, record_ids: Collection[str]) -> set[str]:
+        """Which of these records have one."""
+
+    @abstractmethod
+    async def check_writable(self) -> None: ...
+
+    @abstractmethod
+    async def tidy(self) -> bool:
+        """Gives some free space back. True if there is more to give."""
+
+    @abstractmethod
+    async def close(self) -> None: ...

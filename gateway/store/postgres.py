@@ -1,0 +1,211 @@
+"""The shared store. Any number of gateways may use one database.
+
+A change holds a transaction-level lock on each of its keys, and reads the database's clock.
+Nothing outlives a transaction, so PgBouncer's transaction mode works.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from gateway.store import formats, rows
+from gateway.store.interface import Backlog, Change, Search, Store, StoreError
+from gateway.store.postgres_pool import Connection, Pool
+from gateway.store.record import Payload, Record
+from gateway.store.writer import Group, Writer
+
+T = TypeVar("T")
+
+_CALL_SECONDS = 4.0
+_SEARCH_SECONDS = 15.0
+_MIGRATION_SECONDS = 600.0
+_SLOWEST_BYTES_PER_SECOND = 5e6
+_SIDE_CONNECTIONS = 4  # Beside the writer's.
+
+_LOCK_CLASS = 0x69646D70  # "idmp"
+_MIGRATION_LOCK = -1
+# Keys share locks, or a large batch would overflow the server's lock table.
+_LOCKS = 2048
+
+_NOW = "extract(epoch FROM statement_timestamp())::float8"
+# A gateway that freezes in a transaction must not keep the others waiting for its locks. A
+# setting stricter than `on`, such as remote_apply, is left alone.
+_BEGIN = """
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL statement_timeout = {milliseconds};
+    SET LOCAL idle_in_transaction_session_timeout = {idle_milliseconds};
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') = 'off';
+    SELECT count(pg_advisory_xact_lock({lock_class}, n)) FROM unnest(ARRAY{locks}::int[]) n;
+"""
+_READ = f"""
+    SELECT {rows.COLUMN_LIST}, now FROM (SELECT {_NOW} AS now) clock
+    LEFT JOIN idempost_records ON (live AND slot = ANY($1::bytea[])) OR id = ANY($2::text[])
+"""
+_ARRAYS = ", ".join(f"${n}::{kind}[]" for n, kind in enumerate(rows.COLUMNS.values(), 1))
+_UPSERT = f"""
+    INSERT INTO idempost_records ({rows.COLUMN_LIST}) SELECT * FROM unnest({_ARRAYS})
+    {rows.ON_CONFLICT}
+"""
+_OVERDUE = f"""
+    {rows.SELECT} WHERE lease_ends <= CASE WHEN $1 THEN 'infinity' ELSE {_NOW} END
+    UNION ALL
+    {rows.SELECT} WHERE expires_at <= {_NOW} AND state = 'uncertain' AND lease_ends IS NULL
+    LIMIT $2
+"""
+_DELETE_EXPIRED = f"""
+    DELETE FROM idempost_records WHERE id = ANY(ARRAY(
+        SELECT id FROM idempost_records
+        WHERE expires_at <= {_NOW} AND state <> 'uncertain' AND lease_ends IS NULL
+        ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED
+    ))
+"""
+_KEEP_PAYLOAD = """
+    INSERT INTO idempost_payloads (record_id, head, body)
+    SELECT id, $2, $3 FROM idempost_records WHERE id = $1 AND state IN ('uncertain', 'released')
+    ON CONFLICT DO NOTHING
+"""
+
+
+class PostgresStore(Store):
+    exclusive = False
+
+    def __init__(self, url: str) -> None:
+        self._pool = Pool(url)
+        self._side_connections = asyncio.Semaphore(_SIDE_CONNECTIONS)
+        self._writer = Writer(self._commit)
+        self._migrated = False
+
+    async def migrate(self) -> None:
+        """Safe when several gateways start at once: one works, and the others find it done."""
+        async with self._pool.connection(_CALL_SECONDS) as connection:
+            if not formats.pending("postgres", await _format(connection)):
+                self._migrated = True
+                return
+        async with self._pool.connection(_MIGRATION_SECONDS) as connection:
+            await connection.execute(_begin({_MIGRATION_LOCK}, _MIGRATION_SECONDS))
+            await connection.execute("CREATE TABLE IF NOT EXISTS idempost_format (version int)")
+            for number, script in formats.pending("postgres", await _format(connection)):
+                await connection.execute(f"{script}; INSERT INTO idempost_format VALUES ({number})")
+            await connection.execute("COMMIT")
+        self._migrated = True
+
+    async def apply(self, change: Change[T]) -> T:
+        return await self._writer.submit(change)
+
+    def peek(self, slots: Collection[bytes]) -> None:
+        return None
+
+    async def _commit(self, group: Group) -> None:
+        async with self._transaction(group.locks, _CALL_SECONDS) as connection:
+            found = await connection.fetch(_READ, group.slots, group.ids)
+            records = [rows.from_row(row[:-1]) for row in found if row["id"] is not None]
+            put, deleted = group.decide(records, found[0]["now"])
+            if deleted:
+                await connection.execute("DELETE FROM idempost_records WHERE id = ANY($1)", deleted)
+            if put:
+                await connection.execute(_UPSERT, *zip(*map(rows.to_row, put), strict=True))
+
+    async def get(self, record_id: str) -> Record | None:
+        found = await self._fetch(f"{rows.SELECT} WHERE id = $1", record_id)
+        return next(map(rows.from_row, found), None)
+
+    async def find(self, search: Search) -> list[Record]:
+        sql, values = rows.search_sql(search, "${}".format, _NOW, "strpos")
+        return [*map(rows.from_row, await self._fetch(sql, *values, seconds=_SEARCH_SECONDS))]
+
+    async def count(self) -> int:
+        ((count,),) = await self._fetch(rows.COUNT, seconds=_SEARCH_SECONDS)
+        return int(count)
+
+    async def backlog(self) -> list[Backlog]:
+        sql = f"SELECT provider, count, {_NOW} - min FROM ({rows.BACKLOG}) backlog"
+        return [*map(Backlog._make, await self._fetch(sql))]
+
+    async def overdue(self, limit: int, *, every_lease: bool = False) -> list[Record]:
+        return [*map(rows.from_row, await self._fetch(_OVERDUE, every_lease, limit))]
+
+    async def delete_expired(self, limit: int) -> int:
+        async with self._side(_CALL_SECONDS), self._connection(_CALL_SECONDS) as connection:
+            status = await connection.execute(_DELETE_EXPIRED, limit)
+        return int(status.removeprefix("DELETE "))
+
+    async def keep_payloads(self, payloads: Mapping[str, Payload]) -> None:
+        size = sum(len(payload.body) for payload in payloads.values())
+        seconds = _CALL_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
+        sql = "SELECT slot FROM idempost_records WHERE id = ANY($1)"
+        # Under the keys' locks, or a record could turn `sent` unseen and keep its payload.
+        slots = [slot for (slot,) in await self._fetch(sql, list(payloads))]
+        async with self._side(seconds), self._transaction(slots, seconds) as connection:
+            await connection.executemany(_KEEP_PAYLOAD, [(i, *p) for i, p in payloads.items()])
+
+    async def payload(self, record_id: str) -> Payload | None:
+        sql = "SELECT head, body FROM idempost_payloads WHERE record_id = $1"
+        found = await self._fetch(sql, record_id, seconds=_SEARCH_SECONDS)
+        return next(map(Payload._make, found), None)
+
+    async def with_payload(self, record_ids: Collection[str]) -> set[str]:
+        sql = "SELECT record_id FROM idempost_payloads WHERE record_id = ANY($1)"
+        return {owner for (owner,) in await self._fetch(sql, list(record_ids))}
+
+    async def check_writable(self) -> None:
+        async with self._side(_CALL_SECONDS), self._transaction((), _CALL_SECONDS) as connection:
+            await connection.execute(
+                "INSERT INTO idempost_probe VALUES (NULL); DELETE FROM idempost_probe"
+            )
+
+    async def tidy(self) -> bool:
+        return False  # Autovacuum does it.
+
+    async def close(self) -> None:
+        await self._writer.close()
+        await self._pool.close()
+
+    async def _fetch(self, sql: str, *values: Any, seconds: float = _CALL_SECONDS) -> list[Any]:
+        async with self._side(seconds), self._connection(seconds) as connection:
+            return await connection.fetch(sql, *values)
+
+    @asynccontextmanager
+    async def _transaction(
+        self, slots: Collection[bytes], seconds: float
+    ) -> AsyncIterator[Connection]:
+        locks = {int.from_bytes(slot[:2]) % _LOCKS for slot in slots}
+        async with self._connection(seconds) as connection:
+            await connection.execute(_begin(locks, seconds))
+            yield connection
+            await connection.execute("COMMIT")
+
+    @asynccontextmanager
+    async def _connection(self, seconds: float) -> AsyncIterator[Connection]:
+        if not self._migrated:  # The gateway started during an outage.
+            await self.migrate()
+        async with self._pool.connection(seconds) as connection:
+            yield connection
+
+    @asynccontextmanager
+    async def _side(self, seconds: float) -> AsyncIterator[None]:
+        """A turn at the few connections that are not the writer's."""
+        try:
+            await asyncio.wait_for(self._side_connections.acquire(), seconds)
+        except TimeoutError:
+            raise StoreError(f"no free connection to PostgreSQL within {seconds:g} s") from None
+        try:
+            yield
+        finally:
+            self._side_connections.release()
+
+
+def _begin(locks: set[int], seconds: float) -> str:
+    return _BEGIN.format(
+        milliseconds=int(seconds * 1000),
+        idle_milliseconds=int(seconds * 1000) - 1000,
+        lock_class=_LOCK_CLASS,
+        locks=sorted(locks),  # In one order everywhere, so that two batches cannot deadlock.
+    )
+
+
+async def _format(connection: Connection) -> int:
+    if await connection.fetchval("SELECT to_regclass('idempost_format')::text") is None:
+        return 0
+    return int(await connection.fetchval("SELECT coalesce(max(version), 0) FROM idempost_format"))

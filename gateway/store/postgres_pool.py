@@ -1,0 +1,75 @@
+"""Connections to PostgreSQL, each use bounded in time.
+
+asyncpg's own pool waits for a cancelled query to end, which a frozen server never lets it do.
+Here a connection that fails or runs out of time is dropped, and the next use makes a new one.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+import asyncpg
+
+from gateway.store.interface import StoreError
+
+if TYPE_CHECKING:
+    Connection = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+_FAULTS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+_OUTAGES = (
+    OSError,
+    asyncpg.CannotConnectNowError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.TooManyConnectionsError,
+)
+
+
+class UnreachableError(StoreError):
+    """The server is down or out of reach, which may pass."""
+
+
+class Pool:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._idle: list[Connection] = []
+
+    @asynccontextmanager
+    async def connection(self, seconds: float) -> AsyncIterator[Connection]:
+        try:
+            async with asyncio.timeout(seconds):
+                connection = await self._take()
+                try:
+                    yield connection
+                except BaseException:
+                    connection.terminate()
+                    raise
+                self._idle.append(connection)
+        except _FAULTS as error:
+            self.drop_idle()  # Whatever broke this one has probably broken them.
+            cause = str(error) or f"no answer from PostgreSQL within {seconds:g} s"
+            raise (UnreachableError if isinstance(error, _OUTAGES) else StoreError)(
+                cause
+            ) from error
+
+    def drop_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().terminate()
+
+    async def close(self) -> None:
+        idle, self._idle = self._idle, []
+        await asyncio.gather(*(c.close(timeout=1) for c in idle), return_exceptions=True)
+
+    async def _take(self) -> Connection:
+        while self._idle:
+            if not (connection := self._idle.pop()).is_closed():
+                return connection
+        try:
+            # No named statements: behind PgBouncer, the next transaction is on another server.
+            return await asyncpg.connect(self._url, statement_cache_size=0)
+        except ValueError:  # Its text can quote the password.
+            raise StoreError(
+                "the URL is not valid; percent-encode any of @ : / ? # in its password"
+            ) from None
