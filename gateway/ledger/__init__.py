@@ -1,0 +1,1 @@
+"""Claim, forward, settle: the promise itself. Knows no HTTP and no provider."""
