@@ -1,0 +1,121 @@
+"""The operator's API, under /api."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from aiohttp import web
+
+from gateway.admin import views
+from gateway.admin.responses import ApiError, bad_request, json_response, text_fields
+from gateway.admin.searching import cursor_after, parse_search
+from gateway.ledger import resolving
+from gateway.ledger.transitions import Event
+from gateway.proxy.problems import RefusedError
+from gateway.proxy.resending import CannotResendError, Resender, WrongTeamError
+from gateway.store.interface import Store, StoreError
+from gateway.store.record import Record, State
+from gateway.telemetry.reporter import Reporter
+
+_VERDICTS = {"sent": Event.MARKED_SENT, "released": Event.RELEASED}
+_LONGEST_NOTE = 2000
+# It goes into the stand-in's body, and for some providers into a header.
+_MESSAGE_ID = re.compile(r"[^\x00-\x1f\x7f]{0,256}")
+
+
+class Api:
+    def __init__(self, store: Store, resender: Resender, reporter: Reporter) -> None:
+        self._store, self._resender, self._reporter = store, resender, reporter
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/summary", self.summary),
+            web.get("/api/keys", self.find),
+            web.get("/api/keys/{id}", self.show),
+            web.post("/api/keys/{id}/resolve", self.resolve),
+            web.post("/api/keys/{id}/resend", self.resend),
+        ]
+
+    async def summary(self, _request: web.Request) -> web.Response:
+        uncertain = [
+            {"provider": provider, "count": count, "oldest_seconds": round(age)}
+            for provider, count, age in await self._store.backlog()
+        ]
+        return json_response({"uncertain": uncertain})
+
+    async def find(self, request: web.Request) -> web.Response:
+        search = parse_search(request.query)
+        found = await self._store.find(replace(search, limit=search.limit + 1))
+        page = found[: search.limit]
+        more = cursor_after(page[-1]) if len(found) > len(page) else None
+        return json_response({"keys": [*map(views.listed, page)], "next": more})
+
+    async def show(self, request: web.Request) -> web.Response:
+        return json_response(await self._detailed(await self._record(request)))
+
+    async def resolve(self, request: web.Request) -> web.Response:
+        fields = await text_fields(request, "as", "note", "message_id", "if_state")
+        event, note = _VERDICTS.get(fields.get("as", "")), fields.get("note", "")
+        if event is None:
+            raise bad_request('as must be "sent" or "released"')
+        if not 0 < len(note) <= _LONGEST_NOTE:
+            raise bad_request(
+                f"note must say what you checked, in up to {_LONGEST_NOTE} characters"
+            )
+        if not _MESSAGE_ID.fullmatch(fields.get("message_id", "")):
+            raise bad_request("message_id must be one line of up to 256 characters")
+        if fields.get("if_state", State.SENT) not in list(State):
+            raise bad_request(f"if_state must be one of {', '.join(State)}")
+        try:
+            record = await resolving.resolve(
+                self._store,
+                await self._record(request),
+                event,
+                note,
+                message_id=fields.get("message_id") or None,
+                if_state=State(fields["if_state"]) if "if_state" in fields else None,
+            )
+        except resolving.NoSuchMoveError as error:
+            raise ApiError(409, "CONFLICT", str(error)) from None
+        self._reporter.log.info("resolved", record=record.id, state=record.state.value)
+        return json_response(await self._detailed(record))
+
+    async def resend(self, request: web.Request) -> web.Response:
+        fields = await text_fields(request, "credential", "note")
+        secret, note = fields.get("credential", ""), fields.get("note", "")[:_LONGEST_NOTE]
+        if not secret.isprintable():
+            raise bad_request("credential must be one line of text")
+        record = await self._record(request)
+        try:
+            reply = await self._resender.resend(
+                record, await self._store.payload(record.id), secret
+            )
+        except CannotResendError as error:
+            raise ApiError(409, "CONFLICT", str(error)) from None
+        except WrongTeamError:
+            message = f"That credential is not of the team {record.team}. Basic is user:password"
+            raise ApiError(403, "FORBIDDEN", message) from None
+        except RefusedError as error:
+            raise ApiError(error.problem.http_status, error.problem.code, str(error)) from None
+        try:
+            await resolving.note_resend(
+                self._store, record, f"{note} (outcome: {reply.status})".strip()
+            )
+        except (StoreError, resolving.NoSuchMoveError) as error:
+            # The resend has happened, and the operator must hear how it went.
+            self._reporter.store_failed("note a resend", error)
+        body = reply.answer.body.decode(errors="replace")
+        return json_response({"outcome": reply.status, "status": reply.answer.status, "body": body})
+
+    async def _record(self, request: web.Request) -> Record:
+        record_id = request.match_info["id"]
+        record = await self._store.get(record_id) if record_id.isalnum() else None
+        if record is None:
+            raise ApiError(404, "NOT_FOUND", "No record has this id; to find one by key, search")
+        return record
+
+    async def _detailed(self, record: Record) -> dict[str, Any]:
+        payload = await self._store.payload(record.id)
+        objections = {name: resolving.why_not(record, event) for name, event in _VERDICTS.items()}
+        objections["resend"] = self._resender.why_not(record, payload is not None)
+        return views.detailed(record, payload) | {"objections": objections}

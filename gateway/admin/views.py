@@ -1,0 +1,77 @@
+"""Records as the API shows them."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from gateway.ledger.transitions import Event
+from gateway.proxy import payloads
+from gateway.store.record import Entry, Payload, Record
+
+_MOST_SHOWN = 1 << 16
+
+_IN_WORDS: dict[str, str] = {
+    Event.CLAIMED: "The key was claimed, to send the message.",
+    Event.ACCEPTED: "The provider accepted the message.",
+    Event.REFUSED: "A try sent nothing. That proves nothing about the other tries.",
+    Event.DOUBTED: "A try ended with no proof either way.",
+    Event.INTERRUPTED: "The gateway stopped or stalled before it could record how a try ended.",
+    Event.RETRIED: "A retry was forwarded, since the provider remembers the key and would not"
+    " send twice.",
+    Event.RESEND_POLICY: "A retry was allowed to send it again, because of on_uncertain: resend.",
+    Event.FOUND: "A look-up found the message at the provider.",
+    Event.MARKED_SENT: "An operator marked it sent.",
+    Event.RELEASED: "An operator released the key.",
+    Event.RESENT: "An operator asked for a resend.",
+}
+
+
+def listed(record: Record) -> dict[str, Any]:
+    view = {
+        "id": record.id,
+        "team": record.team,
+        "key": record.key,
+        "provider": record.provider,
+        "route": record.route,
+        "state": record.state,
+        "reason": record.reason,
+        "created_at": _time(record.created_at),
+        "expires_at": _time(record.expires_at),
+        "to": record.to,
+        "subject": record.subject,
+    }
+    return view | {"batch": record.batch._asdict()} if record.batch else view
+
+
+def detailed(record: Record, payload: Payload | None) -> dict[str, Any]:
+    evidence = dict(record.evidence or {})
+    if payload:
+        request = payloads.unpack(payload)
+        evidence["payload"] = {
+            "target": request.target,
+            "headers": {str(name): value for name, value in request.headers.items()},
+            **_shown(request.body),
+        }
+    answer = record.answer
+    return listed(record) | {
+        "message_id": record.message_id,
+        "answer": answer
+        and {"status": answer.status, "headers": dict(answer.headers), **_shown(answer.body)},
+        "history": [*map(_entry, record.history)],
+        "evidence": evidence,
+    }
+
+
+def _entry(entry: Entry) -> dict[str, Any]:
+    text = _IN_WORDS.get(entry.event, entry.event)
+    return {"at": _time(entry.at), "event": entry.event, "text": text, "note": entry.note}
+
+
+def _shown(body: bytes) -> dict[str, Any]:
+    text = body[:_MOST_SHOWN].decode(errors="replace")
+    return {"body": text, "complete": len(body) <= _MOST_SHOWN}
+
+
+def _time(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,0 +1,86 @@
+"""A request without its credentials, kept so that an operator can have it sent again."""
+
+import base64
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import orjson
+from multidict import CIMultiDict
+
+from gateway.message import exact_json
+from gateway.message.forms import Form
+from gateway.message.paths import replaced
+from gateway.message.request import Message, Request, parse
+from gateway.message.sources import Field, Header, Query, Source, parse_source
+from gateway.proxy.teams import Credential
+from gateway.store.record import Payload
+from gateway.upstream import headers as crossing
+
+# Callers send secrets in more places than the one that names their team.
+_SECRET_NAME = re.compile(r"auth|token|secret|passw|cookie|signature|api[-_]?key", re.IGNORECASE)
+# The request was within limits.depth when it came, and that is at most this.
+_ANY_DEPTH = 256
+
+
+def pack(
+    request: Request,
+    message: Message,
+    sources: Sequence[Source],
+    credential: Credential | None,
+    key_sources: Sequence[Source],
+) -> Payload | None:
+    """None if a credential could be in a part of the request that cannot be taken apart."""
+    secret_names = {source.name.lower() for source in sources if isinstance(source, Header)}
+    key_names = {source.name.lower() for source in key_sources if isinstance(source, Header)}
+    for source in sources:
+        if isinstance(source, Field) and not _can_rewrite(message.body):
+            return None
+        if not isinstance(source, Header) and source.read(message) is not None:
+            request = _with(request, source, "")
+    headers = [
+        (str(name), value)
+        for name, value in crossing.for_provider(request.headers)
+        if name.lower() not in secret_names
+        and (name.lower() in key_names or not _SECRET_NAME.search(name))
+    ]
+    head = {
+        "path": request.path,
+        "query": request.query,
+        "headers": headers,
+        "credential": credential and credential.source and str(credential.source),
+        "scheme": credential and credential.scheme,
+    }
+    return Payload(orjson.dumps(head).decode(), request.body)
+
+
+def unpack(payload: Payload, secret: str = "") -> Request:
+    """The request, with `secret` where the caller's credential was."""
+    head = orjson.loads(payload.head)
+    headers: CIMultiDict[str] = CIMultiDict(map(tuple, head["headers"]))
+    request = Request("POST", head["path"], head["query"], headers, payload.body)
+    if not secret or not head["credential"]:
+        return request
+    source, scheme = parse_source(head["credential"]), head["scheme"]
+    if not isinstance(source, Header):
+        return _with(request, source, secret)
+    if scheme.lower() == "basic":
+        secret = base64.b64encode(secret.encode()).decode()
+    headers[source.name] = f"{scheme} {secret}".strip()
+    return request
+
+
+def _can_rewrite(body: Any) -> bool:
+    return body.exact if isinstance(body, Form) else not isinstance(body, bytes)
+
+
+def _with(request: Request, source: Source, text: str) -> Request:
+    """For a query parameter or a body field. The body must not be compressed."""
+    message = parse(request, "", request.body, _ANY_DEPTH)
+    if isinstance(source, Query):
+        return replace(request, query=message.query.with_value(source.name, text).encode().decode())
+    assert isinstance(source, Field)
+    if isinstance(message.body, Form):
+        return request.with_body(message.body.with_value(source.name, text).encode())
+    return request.with_body(exact_json.dumps(replaced(message.body, source.path, text)))

@@ -1,0 +1,125 @@
+"""The gateway's own errors, and their wording."""
+
+from http import HTTPStatus
+
+from gateway.config.routes import Provider
+from gateway.ledger.send import Result
+from gateway.message import exact_json
+from gateway.message.answer import Answer
+from gateway.outcome import Problem, Status
+from gateway.providers.registry import GENERIC
+from gateway.upstream.attempt import NoAnswer
+
+
+class RefusedError(Exception):
+    """The gateway declines a request before anything is claimed."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.message)
+        self.problem = problem
+
+
+def bad_request(message: str) -> Problem:
+    return Problem(400, "BAD_REQUEST", message)
+
+
+def unauthorized(message: str) -> Problem:
+    return Problem(401, "UNAUTHORIZED", message)
+
+
+def too_large(limit: int, how: str = "is") -> Problem:
+    return Problem(413, "PAYLOAD_TOO_LARGE", f"The body {how} over limits.body ({limit} bytes)")
+
+
+def too_slow(seconds: float) -> Problem:
+    message = f"The body did not arrive within limits.body_timeout ({seconds:g} s)"
+    return Problem(408, "REQUEST_TIMEOUT", message)
+
+
+def overloaded(cause: str) -> Problem:
+    return Problem(503, "OVERLOADED", f"{cause}. Nothing was sent; try again", retry_after=1)
+
+
+MALFORMED = bad_request(
+    "The request is not valid HTTP. Look for a line break or control character in a header, a"
+    " header over 8190 bytes, a space in the URL, or https spoken to a plain http port"
+)
+NO_PROVIDER = Problem(404, "NOT_FOUND", "No provider is configured for this host and path")
+STORE_UNAVAILABLE = Problem(
+    503,
+    "STORE_UNAVAILABLE",
+    "The gateway's store did not confirm the key, so nothing was sent. Retry with the same key",
+    retry_after=2,
+)
+FAULT = Problem(
+    500,
+    "INTERNAL_ERROR",
+    "The gateway failed; its log has the place. Retry with the same key",
+    Status.UNCERTAIN,
+)
+
+# For the results that the gateway answers without the provider.
+FOR_RESULT = {
+    Result.CONFLICT: Problem(
+        409, "NOT_UNIQUE", "Idempotency-Key already used with a different payload", Status.CONFLICT
+    ),
+    Result.IN_FLIGHT: Problem(
+        409,
+        "NOT_UNIQUE",
+        "A request with this Idempotency-Key is still in progress. Retry with the same key",
+        Status.IN_FLIGHT,
+        retry_after=1,
+    ),
+    Result.HELD: Problem(
+        503,
+        "OUTCOME_UNKNOWN",
+        "An earlier try with this key may have been delivered, so it is held. Do not change the"
+        " key: that could send a second email. An operator can settle it with `idempost keys"
+        " resolve`, or set `on_uncertain` for this route",
+        Status.UNCERTAIN,
+        retry_after=5,
+    ),
+    Result.BLOCKED: Problem(
+        503,
+        "PROVIDER_UNAVAILABLE",
+        "The provider keeps failing, so this was not sent. Retry later with the same key",
+        retry_after=5,
+    ),
+}
+
+
+def unknown(cause: str, http_status: int = 502) -> Problem:
+    message = f"The provider may or may not have sent this ({cause}). Retry only with the same key"
+    return Problem(http_status, "OUTCOME_UNKNOWN", message, Status.UNCERTAIN)
+
+
+def no_answer(failure: NoAnswer, *, earlier_doubt: bool = False) -> Problem:
+    if failure.connected:
+        return unknown(failure.cause, 504 if failure.timed_out else 502)
+    if earlier_doubt:
+        return unknown(f"an earlier try is in doubt, and this one failed: {failure.cause}")
+    message = f"The provider could not be reached ({failure.cause}), so nothing was sent"
+    return Problem(502, "PROVIDER_UNREACHABLE", message, Status.NOT_SENT)
+
+
+def as_answer(problem: Problem, provider: Provider | None, path: str) -> Answer:
+    """In the shape that the caller's SDK reads."""
+    if provider and provider.settings.errors == "ietf":
+        answer = _ietf(problem)
+    else:
+        answer = (provider.preset if provider else GENERIC).error(problem, path)
+    if problem.retry_after:
+        answer.headers += (("Retry-After", str(problem.retry_after)),)
+    return answer
+
+
+def _ietf(problem: Problem) -> Answer:
+    status = 422 if problem.status is Status.CONFLICT else problem.http_status
+    body = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "detail": problem.message,
+        "code": problem.code,
+    }
+    return Answer(status, (("Content-Type", "application/problem+json"),), exact_json.dumps(body))

@@ -1,0 +1,43 @@
+"""Forwarding a request that the gateway does not protect, and streaming its answer back."""
+
+import asyncio
+
+import aiohttp
+from aiohttp import web
+
+from gateway.message.request import Request
+from gateway.outcome import Status
+from gateway.proxy.intake import Ticket
+from gateway.upstream import headers as crossing
+from gateway.upstream.attempt import NoAnswer
+from gateway.upstream.client import Upstream
+
+
+async def relay(
+    incoming: web.BaseRequest, request: Request, ticket: Ticket, upstream: Upstream, timeout: float
+) -> web.StreamResponse | NoAnswer:
+    """Whatever part of the body has not been read is streamed too."""
+    outgoing = web.StreamResponse()
+
+    async def deliver(response: aiohttp.ClientResponse) -> web.StreamResponse:
+        outgoing.set_status(response.status)
+        outgoing.headers.extend(crossing.for_caller(response.headers))
+        outgoing.headers["Idempotency-Status"] = Status.UNPROTECTED
+        outgoing.content_length = response.content_length
+        await outgoing.prepare(incoming)
+        async for chunk in response.content.iter_any():
+            await outgoing.write(chunk)
+        await outgoing.write_eof()
+        return outgoing
+
+    upload = None if incoming.content.at_eof() else ticket.stream(incoming)
+    deadline = asyncio.get_running_loop().time() + timeout
+    ended = await upstream.relay(request, upload, deadline, deliver)
+    if isinstance(ended, NoAnswer) and outgoing.prepared:
+        # Too late for an error. A broken connection at least keeps half from passing for all.
+        if incoming.transport:
+            incoming.transport.close()
+        return outgoing
+    if isinstance(ended, NoAnswer) and ticket.upload_problem:
+        raise ticket.upload_problem
+    return ended

@@ -1,0 +1,77 @@
+"""Which provider a request is for, and the live parts that belong to each provider."""
+
+import time
+from dataclasses import dataclass
+
+from gateway.config import routes
+from gateway.config.routes import Provider
+from gateway.config.schema import Settings
+from gateway.ledger.outage import OutageGuard
+from gateway.message import url
+from gateway.proxy.teams import Teams
+from gateway.telemetry.metrics import Metrics
+from gateway.upstream.client import Link, Signer, Upstream
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    provider: Provider
+    upstream: Upstream
+    guard: OutageGuard
+
+
+class Router:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._metrics = metrics
+        # Both outlive a reload: attempts under way go on, and an outage is not forgotten.
+        self._upstreams: dict[object, Upstream] = {}
+        self._guards: dict[str, OutageGuard] = {}
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        made = [self._destination(routes.resolve(*entry)) for entry in settings.providers.items()]
+        made.sort(key=_specificity, reverse=True)
+        self.destinations = {destination.provider.name: destination for destination in made}
+        self.teams = Teams(settings.teams)
+
+    def choose(self, host: str, path: url.Segments) -> Destination | None:
+        for destination in self.destinations.values():
+            wanted = destination.provider.settings
+            if path[: len(wanted.prefix)] == wanted.prefix and _is_host(wanted.host, host):
+                return destination
+        return None
+
+    def end_attempts(self) -> None:
+        for upstream in self._upstreams.values():
+            upstream.end_attempts()
+
+    async def close(self) -> None:
+        for upstream in self._upstreams.values():
+            await upstream.close()
+
+    def _destination(self, provider: Provider) -> Destination:
+        settings = provider.settings
+        link = Link(provider.upstream, settings.connections, settings.ca_file, settings.proxy)
+        region = settings.aws and settings.aws.region
+        identity = provider.name, link, region, settings.ca_file and settings.ca_file.read_bytes()
+        if identity not in self._upstreams:
+            self._upstreams[identity] = Upstream(link, _signer(region) if region else None)
+        guard = self._guards.setdefault(provider.name, OutageGuard(0, time.monotonic))
+        guard.threshold = settings.outage_after
+        self._metrics.expect(provider.name, [route.pattern for route in provider.routes])
+        return Destination(provider, self._upstreams[identity], guard)
+
+
+def _specificity(destination: Destination) -> tuple[int, int]:
+    settings = destination.provider.settings
+    return len(settings.host or ""), len(settings.prefix)
+
+
+def _is_host(wanted: str | None, given: str) -> bool:
+    return wanted is None or wanted in (given.lower(), given.lower().partition(":")[0].rstrip("."))
+
+
+def _signer(region: str) -> Signer:
+    from gateway.upstream.sigv4 import AwsSigner  # botocore is an extra, and slow to import.
+
+    return AwsSigner(region)

@@ -1,0 +1,87 @@
+"""Whose keys a caller may see. A replay never reaches the provider, so this is the only check."""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from gateway.config.routes import Provider
+from gateway.message.errors import BadMessageError
+from gateway.message.request import Message
+from gateway.message.sources import Header, Source
+from gateway.proxy import problems
+
+ANONYMOUS = "anonymous"
+_SCHEMES = ("basic", "bearer", "token")
+
+
+@dataclass(slots=True)
+class Credential:
+    secret: str = field(repr=False)  # For Basic, `user:password`.
+    source: Source | None = None  # None if a signature proved it.
+    scheme: str = ""
+
+
+def find_credential(sources: Sequence[Source], message: Message) -> Credential | None:
+    for source in sources:
+        value = source.read(message)
+        if value is None:
+            continue
+        if type(value) not in (str, int):
+            raise BadMessageError(f"The credential in {source} must be a string")
+        if text := str(value).strip():
+            return (
+                _from_header(text, source)
+                if isinstance(source, Header)
+                else Credential(text, source)
+            )
+    return None
+
+
+def _from_header(text: str, source: Header) -> Credential:
+    scheme, _, secret = text.partition(" ")
+    # Elsewhere than in Authorization, an unknown first word may be part of the secret.
+    if not secret or not (scheme.lower() in _SCHEMES or source.name.lower() == "authorization"):
+        return Credential(text, source)
+    secret = secret.strip()
+    if scheme.lower() == "basic":
+        try:
+            secret = base64.b64decode(secret, validate=True).decode()
+        except ValueError:
+            scheme = ""
+    return Credential(secret, source, scheme)
+
+
+class Teams:
+    def __init__(self, digests: Mapping[str, Sequence[str]]) -> None:
+        self._team_of = {digest: team for team, listed in digests.items() for digest in listed}
+        self._former = {team: [*map(_own_team, listed)] for team, listed in digests.items()}
+
+    def identify(
+        self, provider: Provider, credential: Credential | None, message: Message
+    ) -> list[str]:
+        """The caller's team, then those that its credentials were before they were listed."""
+        digest = credential and _digest(credential.secret)
+        team = provider.settings.team or self._team_of.get(digest or "")
+        if not team and credential and credential.scheme.lower() == "basic":
+            team = self._team_of.get(_digest(credential.secret.partition(":")[2]))
+        if not team and provider.settings.unknown_credentials == "reject":
+            cause = "is not listed under any team" if credential else "is missing"
+            raise problems.RefusedError(problems.unauthorized(f"The credential {cause}"))
+
+        teams = [team, *self._former.get(team, ())] if team else []
+        if digest and (own := _own_team(digest)) not in teams:
+            teams.append(own)
+        teams = teams or [ANONYMOUS]
+        if provider.preset.subaccount and (account := provider.preset.subaccount.read(message)):
+            return [f"{team}/{quote(account, safe='@')}" for team in teams]
+        return teams
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def _own_team(digest: str) -> str:
+    return f"sha256:{digest[:24]}"

@@ -1,0 +1,133 @@
+"""Wires the parts into a running gateway, reloads it and drains it."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from gateway.admin.api import Api
+from gateway.admin.app import make_app
+from gateway.admin.probes import Probes
+from gateway.config.schema import Settings
+from gateway.config.values import Address
+from gateway.ledger.ledger import Ledger
+from gateway.ledger.sweeper import Sweeper
+from gateway.proxy.front import Front
+from gateway.proxy.intake import Intake
+from gateway.proxy.protecting import Protector
+from gateway.proxy.protocol import ProxyServer
+from gateway.proxy.resending import Resender
+from gateway.proxy.routing import Router
+from gateway.store.interface import Store
+from gateway.store.opening import open_store
+from gateway.telemetry.logs import Logger
+from gateway.telemetry.reporter import Reporter
+
+_BACKLOG = 2048
+# After the drain: how long the ended attempts have to be recorded, and then to be answered.
+_RECORDING_SECONDS = 2.0
+_ANSWERING_SECONDS = 0.5
+_NEED_A_RESTART = ("listen", "store", "drain", "admin", "alerts", "limits")
+
+
+class ListenError(Exception):
+    pass
+
+
+@dataclass(slots=True)
+class Gateway:
+    settings: Settings
+    store: Store
+    router: Router
+    tls: ssl.SSLContext | None
+    url: str
+    admin_url: str
+
+    def reload(self, settings: Settings) -> list[str]:
+        """Takes on new teams, providers and a new certificate. Names what needs a restart."""
+        self.router.configure(settings)
+        stale = [n for n in _NEED_A_RESTART if getattr(settings, n) != getattr(self.settings, n)]
+        if self.tls and settings.tls:
+            settings.tls.load_into(self.tls)
+        elif self.tls or settings.tls:
+            stale.append("tls")
+        return stale
+
+
+@asynccontextmanager
+async def running(
+    settings: Settings, log: Logger, *, even_if_store_down: bool = False
+) -> AsyncIterator[Gateway]:
+    """A gateway that serves until the block ends, and then drains."""
+    async with AsyncExitStack() as stack:
+        store = await open_store(settings.store, even_if_down=even_if_store_down)
+        stack.push_async_callback(store.close)
+        reporter = Reporter(log, settings.alerts.webhook)
+        stack.push_async_callback(reporter.alerts.close)
+        router = Router(settings, reporter.metrics)
+        stack.push_async_callback(router.close)
+
+        sweeper = Sweeper(store, reporter)
+        await sweeper.take_over()
+        stack.callback(asyncio.create_task(sweeper.run()).cancel)
+
+        ledger, intake = Ledger(store, reporter), Intake(settings.limits)
+        protector = Protector(router, ledger, reporter)
+        probes = Probes(store, reporter, lambda: intake.draining)
+        api = Api(store, Resender(router, intake, protector, reporter), reporter)
+        admin = web.AppRunner(
+            make_app(settings.admin, probes, api),
+            access_log=None,
+            shutdown_timeout=_ANSWERING_SECONDS,
+        )
+        await admin.setup()
+        stack.push_async_callback(admin.cleanup)
+        proxy = ProxyServer(Front(router, intake, protector, reporter))
+        stack.push_async_callback(_hang_up, proxy)
+
+        tls = None
+        if settings.tls:
+            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            settings.tls.load_into(tls)
+        assert admin.server is not None
+        # The admin port outlives the drain, to say that the gateway is not ready.
+        admin_url = await _listen(stack, admin.server, settings.admin.listen, None)
+        stack.push_async_callback(_drain, settings.drain, intake, router, ledger)
+        url = await _listen(stack, proxy, settings.listen, tls)
+        yield Gateway(settings, store, router, tls, url, admin_url)
+
+
+async def _listen(
+    stack: AsyncExitStack,
+    protocol: Callable[[], asyncio.Protocol],
+    address: Address,
+    tls: ssl.SSLContext | None,
+) -> str:
+    try:
+        server = await asyncio.get_running_loop().create_server(
+            protocol, *address, ssl=tls, backlog=_BACKLOG
+        )
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise ListenError(f"cannot listen on {address}: {cause}") from error
+    stack.callback(server.close)
+    bound = address._replace(port=server.sockets[0].getsockname()[1])
+    return f"{'https' if tls else 'http'}://{bound}"
+
+
+async def _drain(seconds: float, intake: Intake, router: Router, ledger: Ledger) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await intake.drain()
+            await ledger.idle()  # Answers that the store has yet to take.
+    router.end_attempts()
+    await ledger.close(_RECORDING_SECONDS)
+
+
+async def _hang_up(proxy: ProxyServer) -> None:
+    proxy.pre_shutdown()
+    await proxy.shutdown(_ANSWERING_SECONDS)

@@ -1,0 +1,1 @@
+"""Logs, metrics and alerts. Nothing here changes an answer."""

@@ -1,0 +1,33 @@
+"""Signs that a sender chooses its keys badly. They change no answer."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from enum import StrEnum
+
+_WINDOW = 600
+# About 10 MB. Above some 80 sends a second this, not the window, is how far back it sees.
+_MOST_MESSAGES = 50_000
+
+
+class KeyWarning(StrEnum):
+    NEW_KEY_PER_ATTEMPT = "new_key_per_attempt"
+    RECIPIENT_AS_KEY = "recipient_as_key"
+    UNPROTECTED_ROUTE = "unprotected_route"
+    CHANGED_PAYLOAD = "changed_payload"
+
+
+class RecentMessages:
+    """The messages that this process forwarded lately, and under which keys."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._seen: OrderedDict[int, tuple[int, float]] = OrderedDict()
+
+    def had_another_key(self, team: str, fingerprint: bytes, key: str) -> bool:
+        message, now = hash((team, fingerprint)), self._clock()
+        before = self._seen.pop(message, None)
+        self._seen[message] = hash(key), now
+        if len(self._seen) > _MOST_MESSAGES:
+            self._seen.popitem(last=False)
+        return before is not None and before[0] != hash(key) and now - before[1] <= _WINDOW

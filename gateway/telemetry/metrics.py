@@ -1,0 +1,73 @@
+"""Prometheus metrics. A label holds only what the configuration or this code names."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+
+from gateway.outcome import Status
+from gateway.store.interface import Backlog
+from gateway.telemetry.key_warnings import KeyWarning
+
+_PROVIDER_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+_STORE_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        registry = self._registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"idempost_{name}", text, labels, registry=registry)
+
+        requests = counter("requests", "Answers on the proxy port.", "provider", "route", "status")
+        self.requests = cache(requests.labels)
+        self.observed = counter("observed", "Answers that observe mode held back.", "would")
+        self.key_warnings = counter("key_warnings", "Signs of a badly chosen key.", "kind")
+        self.expired = counter("uncertain_expired", "Uncertain records that nobody settled.")
+        self.store_errors = counter("store_errors", "Store calls that were not confirmed.")
+        self.outages = counter("outages", "Times that the outage guard closed.", "provider")
+        self._uncertain = Gauge(
+            "idempost_uncertain_keys", "Records that are uncertain.", registry=registry
+        )
+        self._oldest = Gauge(
+            "idempost_oldest_uncertain_seconds", "Age of the oldest of them.", registry=registry
+        )
+        provider_time = Histogram(
+            "idempost_provider_seconds",
+            "Time of one protected call to a provider.",
+            ["provider"],
+            buckets=_PROVIDER_BUCKETS,
+            registry=registry,
+        )
+        self.provider_time = cache(provider_time.labels)
+        self.store_time = Histogram(
+            "idempost_store_seconds",
+            "Time until the store confirms a claim or an answer.",
+            buckets=_STORE_BUCKETS,
+            registry=registry,
+        )
+        for kind in KeyWarning:
+            self.key_warnings.labels(kind)
+
+    def expect(self, provider: str, routes: Sequence[str]) -> None:
+        """Starts at zero the series that alert rules watch: `increase` cannot see a first value."""
+        self.outages.labels(provider)
+        for route in routes:
+            for status in (Status.CONFLICT, Status.UNCERTAIN, Status.REFUSED):
+                self.requests(provider, route, status)
+
+    def set_backlog(self, backlog: Sequence[Backlog]) -> None:
+        self._uncertain.set(sum(entry.records for entry in backlog))
+        self._oldest.set(max((entry.oldest_age for entry in backlog), default=0))
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
