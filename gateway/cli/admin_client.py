@@ -1,0 +1,83 @@
+"""A client of the admin API, for `idempost keys`."""
+
+import http.client
+import json
+import os
+import urllib.error
+import urllib.request
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import click
+
+_PAGE = 1000
+# A resend lasts as long as its route's timeout, twice over if it first has to wait.
+_PATIENCE = 300
+
+
+class ApiRefusal(click.ClickException):
+    """The API declined this call, and may yet take another."""
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *_: Any) -> None:
+        """The token would follow them."""
+
+
+class AdminClient:
+    def __init__(self, url: str) -> None:
+        self._url = (url if "://" in url else f"http://{url}").rstrip("/")
+        self._token = os.environ.get("IDEMPOST_ADMIN_TOKEN", "").strip()
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), _NoRedirects)
+
+    def page(self, filters: Mapping[str, Any]) -> dict[str, Any]:
+        query = urlencode({name: value for name, value in filters.items() if value is not None})
+        return self._call(f"/api/keys?{query}")
+
+    def every(self, filters: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        page: dict[str, Any] = {"next": ""}
+        while page["next"] is not None:
+            page = self.page({**filters, "limit": _PAGE, "cursor": page["next"]})
+            yield from page["keys"]
+
+    def show(self, record_id: str) -> dict[str, Any]:
+        return self._call(f"/api/keys/{quote(record_id, safe='')}")
+
+    def act(self, record_id: str, action: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return self._call(f"/api/keys/{quote(record_id, safe='')}/{action}", fields)
+
+    def _call(self, target: str, fields: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        headers = {"Content-Type": "application/json"}
+        headers |= {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        body = None if fields is None else json.dumps(fields).encode()
+        try:
+            request = urllib.request.Request(self._url + target, body, headers)
+            with self._opener.open(request, timeout=_PATIENCE) as response:
+                answer = json.load(response) if _is_admin_port(response.headers) else None
+        except urllib.error.HTTPError as error:
+            if _is_admin_port(error.headers):
+                raise _refusal(error) from None
+            answer = None
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", type(error).__name__)
+            raise click.ClickException(
+                f"no answer from the admin port at {self._url} ({cause}); name it with --admin URL"
+            ) from None
+        if not isinstance(answer, dict):
+            raise click.ClickException(f"{self._url} is not a gateway's admin port")
+        return answer
+
+
+def _is_admin_port(headers: Any) -> bool:
+    return "Idempotency-Status" not in headers and headers.get_content_type() == "application/json"
+
+
+def _refusal(error: urllib.error.HTTPError) -> click.ClickException:
+    if error.code == 401:
+        return click.ClickException("the admin API wants its token; set IDEMPOST_ADMIN_TOKEN to it")
+    try:
+        message = json.load(error)["error"]["message"]
+    except (ValueError, LookupError, TypeError):
+        message = f"the admin port answered {error.code}"
+    return click.UsageError(message) if error.code == 400 else ApiRefusal(message)

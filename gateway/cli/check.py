@@ -1,0 +1,54 @@
+"""`idempost check`"""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gateway.cli.serve import config_option
+
+if TYPE_CHECKING:
+    from gateway.policy import Policy
+
+
+@click.command()
+@config_option
+def check(config: Path | None) -> None:
+    """Check a configuration file, offline, and print the routes that it protects."""
+    from gateway.cli.running import load
+    from gateway.config.loading import Origin
+    from gateway.config.routes import resolve
+    from gateway.message.url import normal_path
+
+    if config is None:
+        raise click.UsageError("Name the file to check, with -c FILE.")
+    settings = load(Origin(config, os.environ))
+    click.echo(f"{config} is valid.")
+    for name, given in settings.providers.items():
+        provider = resolve(name, given)
+        base = (given.host or "") + normal_path(given.prefix).rstrip("/")
+        click.echo(f"\n{name} ({provider.preset.name}) -> {provider.upstream}")
+        for route in provider.routes:
+            click.echo(f"  POST {base}{route.pattern}")
+            click.echo(f"       key: {', '.join(map(str, route.policy.key)) or 'none'}")
+            click.echo(f"       {_in_short(route.policy)}")
+
+
+def _in_short(policy: "Policy") -> str:
+    notes = [
+        f"missing_key: {policy.missing_key}",
+        f"ttl: {'forever' if policy.ttl is None else _duration(policy.ttl)}",
+        f"timeout: {_duration(policy.timeout)}",
+        f"on_uncertain: {policy.on_uncertain}",
+    ]
+    notes += ["split by item"] * bool(policy.batch)
+    notes += ["mode: observe"] * (policy.mode == "observe")
+    return ", ".join(notes)
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds > size and seconds % size == 0:
+            return f"{seconds / size:g}{unit}"
+    return f"{seconds:g}s"

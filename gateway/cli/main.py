@@ -1,0 +1,20 @@
+"""The `idempost` command. Each subcommand imports what it needs when it runs, to start quickly."""
+
+import click
+
+from gateway import __version__
+from gateway.cli.check import check
+from gateway.cli.demo import demo
+from gateway.cli.keys import keys
+from gateway.cli.sandbox import sandbox
+from gateway.cli.serve import serve
+from gateway.cli.store import store
+
+
+@click.group(
+    commands=[serve, check, demo, sandbox, keys, store],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="idempost", message="%(prog)s %(version)s")
+def main() -> None:
+    """A reverse proxy for email APIs: a retry never means a second email."""

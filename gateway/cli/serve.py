@@ -1,0 +1,123 @@
+"""`idempost serve`"""
+
+import asyncio
+import gc
+import os
+import resource
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from gateway import __version__
+
+if TYPE_CHECKING:
+    from gateway.config.loading import Origin
+    from gateway.config.schema import Settings
+    from gateway.server import Gateway
+    from gateway.telemetry.logs import Logger
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _option(name: str, *short: str, **options: Any) -> Callable[[F], F]:
+    variable = "IDEMPOST_" + name.upper().replace("-", "_")
+    return click.option(*short, f"--{name}", envvar=variable, show_envvar=True, **options)
+
+
+def config_option(command: F) -> F:
+    kind = click.Path(path_type=Path)
+    return _option("config", "-c", type=kind, metavar="FILE", help="A YAML file.")(command)
+
+
+@click.command()
+@config_option
+@_option("preset", metavar="NAME", help="Without a file: the provider's preset.")
+@_option("upstream", metavar="URL", help="Without a file: the provider's base URL.")
+@_option("team", metavar="NAME", help="Without a file: one team for every caller.")
+@_option("listen", metavar="HOST:PORT", help="The proxy port; by default 127.0.0.1:8080.")
+@_option("admin-listen", metavar="HOST:PORT", help="The admin port; by default 127.0.0.1:8081.")
+@_option("store", metavar="FILE|URL", help="A SQLite file or a postgresql:// URL.")
+@_option("start-without-store", is_flag=True, help="Start even if PostgreSQL is out of reach.")
+def serve(config: Path | None, start_without_store: bool, **flags: str | None) -> None:
+    """Run the gateway."""
+    from gateway.cli.running import load, run
+    from gateway.config.loading import Origin
+
+    origin = Origin(config, os.environ, flags)
+    run(_serve(origin, load(origin), start_without_store))
+
+
+async def _serve(origin: "Origin", settings: "Settings", even_if_store_down: bool) -> None:
+    from gateway.cli.running import stop_signal
+    from gateway.server import running
+    from gateway.telemetry import logs
+
+    log, stop = logs.make_logger(), stop_signal()
+    logs.capture_libraries(log)
+    _raise_file_limit()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is something to reload.
+    async with running(settings, log, even_if_store_down=even_if_store_down) as gateway:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _reload, origin, gateway, log)
+        _announce(gateway, log)
+        gc.freeze()  # What start-up made lives for ever, so collections need not walk it.
+        await stop.wait()
+        log.info("draining", seconds=settings.drain)
+    log.info("stopped")
+
+
+def _announce(gateway: "Gateway", log: "Logger") -> None:
+    from gateway.store.opening import describe
+
+    store = describe(gateway.settings.store)
+    log.info(
+        "listening", url=gateway.url, admin=gateway.admin_url, store=store, version=__version__
+    )
+    _announce_routes(gateway, log)
+    if gateway.store.exclusive and "KUBERNETES_SERVICE_HOST" in os.environ:
+        log.warning(
+            "sqlite_in_kubernetes",
+            text="Replicas do not share a SQLite file, so a retry that reaches another replica is"
+            " sent again. Run one replica on a persistent volume, or use PostgreSQL.",
+        )
+
+
+def _announce_routes(gateway: "Gateway", log: "Logger") -> None:
+    from gateway.message.url import normal_path
+
+    for destination in gateway.router.destinations.values():
+        provider = destination.provider
+        prefix = normal_path(provider.settings.prefix).rstrip("/")
+        routes = [
+            prefix + route.pattern + " (observe)" * (route.policy.mode == "observe")
+            for route in provider.routes
+        ]
+        preset, upstream = provider.preset.name, provider.upstream
+        log.info(
+            "protecting", provider=provider.name, preset=preset, upstream=upstream, routes=routes
+        )
+
+
+def _reload(origin: "Origin", gateway: "Gateway", log: "Logger") -> None:
+    from gateway.config.problems import ConfigError
+
+    try:
+        stale = gateway.reload(origin.load())
+    except (ConfigError, OSError) as error:
+        log.error("reload_failed", problems=str(error).splitlines(), text="Nothing has changed.")
+        return
+    log.info("reloaded")
+    _announce_routes(gateway, log)
+    if stale:
+        log.warning("restart_needed", settings=stale)
+
+
+def _raise_file_limit() -> None:
+    """The usual 1024 is less than limits.requests needs."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

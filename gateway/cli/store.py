@@ -1,0 +1,90 @@
+"""`idempost store`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+@click.group()
+def store() -> None:
+    """Back up a store, or move its records to another."""
+
+
+@store.command()
+@click.argument("source", metavar="STORE")
+@click.argument("target", metavar="FILE", type=click.Path(path_type=Path))
+def backup(source: str, target: Path) -> None:
+    """Back up a SQLite store, while its gateway runs."""
+    from gateway.store.interface import StoreError
+    from gateway.store.opening import is_postgres
+    from gateway.store.sqlite_file import back_up
+
+    if is_postgres(source):
+        raise click.UsageError("This is for SQLite files. Back up PostgreSQL with pg_dump.")
+    with _progress() as progress:
+        bar = progress.add_task("Backing up")
+        try:
+            back_up(
+                Path(source),
+                target,
+                lambda done, of: progress.update(bar, completed=done, total=of),
+            )
+        except StoreError as error:
+            raise click.ClickException(str(error)) from None
+    click.echo(f"Backed up {source} to {target}.")
+
+
+@store.command()
+@click.argument("source", metavar="FROM")
+@click.argument("target", metavar="TO")
+def copy(source: str, target: str) -> None:
+    """Copy every record from one store into another.
+
+    Each is a SQLite file or a postgresql:// URL. Stop the gateways on FROM first, or the keys that
+    they take meanwhile are left behind. It is safe to run again.
+    """
+    from gateway.cli.running import run
+    from gateway.store.opening import is_postgres
+
+    if not is_postgres(source) and not Path(source).is_file():
+        raise click.ClickException("FROM is neither an existing file nor a postgresql:// URL")
+    if "://" in target and not is_postgres(target):
+        raise click.UsageError("TO must be a SQLite file or a postgresql:// URL.")
+    if source == target:
+        raise click.UsageError("FROM and TO are the same store.")
+    run(_copy(source, target))
+
+
+async def _copy(source: str, target: str) -> None:
+    from contextlib import AsyncExitStack
+
+    from gateway.store.copying import Tally, copy_records
+    from gateway.store.opening import describe, open_store
+
+    tally = Tally()
+    async with AsyncExitStack() as stack:
+        stores = []
+        for location in (source, target):
+            stores.append(await open_store(location))
+            stack.push_async_callback(stores[-1].close)
+        with _progress() as progress:
+            bar = progress.add_task("Copying", total=await stores[0].count())
+            async for tally in copy_records(*stores):
+                progress.update(bar, completed=tally.copied + tally.present)
+    click.echo(f"Copied {tally.copied} records to {describe(target)}.")
+    if tally.present:
+        click.echo(f"{tally.present} were there already, and were left as they are.")
+    if tally.outranked:
+        click.echo(f"For {tally.outranked} keys the target has a record of its own, which holds.")
+
+
+def _progress() -> "Progress":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    return Progress(console=console, transient=True, disable=not console.is_terminal)

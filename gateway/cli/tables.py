@@ -1,0 +1,73 @@
+"""Records for a person at a terminal."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+_COLOURS = {"uncertain": "yellow", "sent": "green", "released": "magenta", "in_flight": "cyan"}
+# A key or a provider's answer must not be able to move the cursor or reorder a line.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(value: Any) -> str:
+    text = ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n"))
+
+
+def print_records(records: Sequence[dict[str, Any]]) -> None:
+    folding = (Column(name, overflow="fold") for name in ("provider", "key", "to", "subject"))
+    whole = (Column(name, no_wrap=True) for name in ("id", "created (UTC)", "state"))
+    table = Table(*whole, *folding, box=None, pad_edge=False)
+    for record in records:
+        to = record["to"][:2] + [f"{len(record['to']) - 2} more"] * (len(record["to"]) > 2)
+        table.add_row(
+            record["id"],
+            _time(record["created_at"]),
+            Text(record["state"], _COLOURS.get(record["state"], "")),
+            *(Text(plain(v)) for v in (record["provider"], record["key"], to, record["subject"])),
+        )
+    _console(at_least=120).print(table)
+
+
+def print_record(record: dict[str, Any]) -> None:
+    console, evidence = _console(), record["evidence"]
+    facts = Table(Column(style="bold"), Column(overflow="fold"), box=None, show_header=False)
+    names = ("id", "state", "reason", "key", "team", "provider", "route", "to", "subject")
+    for name in (*names, "message_id", "created_at", "expires_at"):
+        if record[name]:
+            facts.add_row(name, Text(plain(record[name])))
+    if batch := record.get("batch"):
+        facts.add_row("batch", f"{batch['id']}, item {batch['position'] + 1} of {batch['size']}")
+    for name, value in evidence.get("progress", {}).items():
+        facts.add_row(Text(f"provider's {name}"), Text(plain(str(value))))
+    console.print(facts)
+
+    console.print("\nHistory (UTC)", style="bold")
+    for entry in record["history"]:
+        note = f" [{entry['note']}]" if entry["note"] else ""
+        console.print(Text(plain(f" {_time(entry['at'])}  {entry['text']}{note}")))
+    for title, content in (
+        ("The answer that replays get", record["answer"]),
+        ("The provider's answer", evidence.get("answer")),
+        ("Its answer to the last try", evidence.get("last_answer")),
+        ("The request", evidence.get("payload")),
+    ):
+        if content:
+            heading = f"\n{title}: {content.get('status') or content['target']}"
+            console.print(Text(plain(heading), "bold"))
+            console.print(Text(plain(content["body"]) + " [cut]" * (not content["complete"])))
+
+
+def _time(moment: str) -> str:
+    return moment[:19].replace("T", " ")
+
+
+def _console(at_least: int = 0) -> Console:
+    """In a pipe nothing is wrapped, so that `grep` finds a whole key."""
+    console = Console(highlight=False)
+    console.width = max(console.width, at_least) if console.is_terminal else 10_000
+    return console

@@ -1,0 +1,1 @@
+"""A fake provider with an inbox and faults on demand."""

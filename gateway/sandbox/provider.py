@@ -1,0 +1,112 @@
+"""A provider that takes any POST as an email. It dedupes nothing, so its inbox shows the truth."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+
+FAULTS = {
+    "slow": "accepts the email, and answers some seconds later",
+    "accept-then-drop": "accepts the email, and closes the connection without an answer",
+    "accept-then-500": "accepts the email, and answers 500",
+    "429": "refuses the email, with Retry-After",
+}
+FAULT_HEADER = "X-Sandbox-Fault"
+
+_KEPT = 1000
+_SLOW_SECONDS = 5.0
+_json = partial(web.json_response, dumps=lambda value: json.dumps(value, indent=2) + "\n")
+
+
+class Sandbox:
+    def __init__(self) -> None:
+        self.count = 0
+        self.inbox: deque[dict[str, Any]] = deque(maxlen=_KEPT)
+        self._faults: deque[tuple[str, float]] = deque()
+
+    def app(self) -> web.Application:
+        app = web.Application(client_max_size=64 << 20)
+        app.router.add_get("/", self._show_inbox)
+        app.router.add_get("/_sandbox/inbox", self._show_inbox)
+        app.router.add_delete("/_sandbox/inbox", self._empty_inbox)
+        app.router.add_post("/_sandbox/faults", self._add_faults)
+        app.router.add_post("/{path:.*}", self._send)
+        return app
+
+    @asynccontextmanager
+    async def serving(self, host: str, port: int) -> AsyncIterator[int]:
+        """Yields the port, which is a free one if `port` is 0."""
+        runner = web.AppRunner(self.app(), access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, host, port).start()
+            yield runner.addresses[0][1]
+        finally:
+            await runner.cleanup()
+
+    async def _send(self, request: web.Request) -> web.Response:
+        email = _as_object(await request.read())
+        if FAULT_HEADER in request.headers:
+            fault, seconds = request.headers[FAULT_HEADER], _SLOW_SECONDS
+            if fault not in FAULTS:
+                return _usage()
+        else:
+            fault, seconds = self._faults.popleft() if self._faults else ("", 0)
+        if fault == "429":
+            return _json({"error": "Too many requests"}, status=429, headers={"Retry-After": "1"})
+
+        self.count += 1
+        email_id = f"em_{self.count}"
+        self.inbox.append(
+            {
+                "id": email_id,
+                "received_at": datetime.now(UTC).isoformat(timespec="seconds"),
+                "path": request.path,
+                **{name: str(email.get(name, ""))[:200] for name in ("to", "subject")},
+            }
+        )
+        if fault == "slow":
+            await asyncio.sleep(seconds)
+        elif fault == "accept-then-500":
+            return _json({"error": "Internal server error"}, status=500)
+        elif fault == "accept-then-drop" and request.transport:
+            request.transport.abort()
+        return web.json_response({"id": email_id, "emailId": email_id})
+
+    async def _show_inbox(self, _request: web.Request) -> web.Response:
+        return _json({"count": self.count, "emails": list(self.inbox)})
+
+    async def _empty_inbox(self, request: web.Request) -> web.Response:
+        self.count = 0
+        self.inbox.clear()
+        self._faults.clear()
+        return await self._show_inbox(request)
+
+    async def _add_faults(self, request: web.Request) -> web.Response:
+        order = _as_object(await request.read())
+        fault, count = str(order.get("fault")), order.get("count", 1)
+        seconds = order.get("seconds", _SLOW_SECONDS)
+        usable = type(count) is int and 0 < count <= 100_000 and type(seconds) in (int, float)
+        if fault not in FAULTS or not usable:
+            return _usage()
+        self._faults.extend([(fault, seconds)] * count)
+        return _json({"queued": len(self._faults)})
+
+
+def _as_object(raw: bytes) -> dict[str, Any]:
+    try:
+        value = json.loads(raw)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _usage() -> web.Response:
+    example = {"fault": "slow", "count": 1, "seconds": _SLOW_SECONDS}
+    return _json({"error": "No such fault", "example": example, "faults": FAULTS}, status=400)
