@@ -1,0 +1,84 @@
+import itertools
+import os
+
+import hypothesis
+import pytest
+
+from tests.support import postgres as postgres_support
+from tests.support.gateways import ProcessGateway, ThreadGateway
+from tests.support.provider import FakeProvider
+
+# Nothing here may reach past loopback, or pick up the developer's own settings.
+for _name in list(os.environ):
+    if _name.upper().startswith(("IDEMPOST_", "AWS_")) or _name.upper().endswith("_PROXY"):
+        del os.environ[_name]
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "AWS_ACCESS_KEY_ID": "AKIDOFTHEGATEWAY",
+    "AWS_SECRET_ACCESS_KEY": "secret-of-the-gateway",
+}
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture
+def provider():
+    fake = FakeProvider()
+    yield fake
+    fake.close()
+
+
+def _starter(kind, provider, tmp_path):
+    started, numbers = [], itertools.count()
+
+    def start(top=None, **settings):
+        config = {"providers": {"mail": {"upstream": provider.url, **settings}}, **(top or {})}
+        started.append(kind(tmp_path / f"{kind.__name__}{next(numbers)}", config))
+        return started[-1].start()
+
+    yield start
+    for gateway in started:
+        gateway.stop()
+
+
+@pytest.fixture
+def serve(provider, tmp_path):
+    """Starts a gateway before `provider`: keywords are its settings, `top` the rest of the file."""
+    yield from _starter(ThreadGateway, provider, tmp_path)
+
+
+@pytest.fixture
+def spawn(provider, tmp_path):
+    """Like `serve`, as a process."""
+    yield from _starter(ProcessGateway, provider, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    programs = postgres_support.find_programs()
+    if programs is None or not (programs / "initdb").exists():
+        pytest.skip("needs a PostgreSQL server: apt-get install postgresql")
+    server = postgres_support.Postgres(programs)
+    yield server
+    server.remove()
