@@ -1,0 +1,35 @@
+# Any image with Python 3.11 or newer, as `python3`, and its venv module.
+ARG BASE=python:3.11-slim
+
+FROM ${BASE} AS build
+RUN python3 -m venv /opt/idempost
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md ./
+COPY gateway gateway
+RUN /opt/idempost/bin/pip install --no-cache-dir --constraint constraints.txt ".[postgres,ses]" \
+    && /opt/idempost/bin/pip uninstall --yes pip setuptools
+
+FROM ${BASE}
+COPY --from=build /opt/idempost /opt/idempost
+RUN install -d -o 10001 -g 10001 -m 0700 /data
+
+# A variable outranks the configuration file, so only this one is set. A default IDEMPOST_STORE
+# would put a file's PostgreSQL aside without a word; the working directory places SQLite instead.
+# The admin port stays on loopback, where `docker exec ... idempost keys` needs no token.
+ENV PATH=/opt/idempost/bin:$PATH \
+    IDEMPOST_LISTEN=0.0.0.0:8080
+WORKDIR /data
+VOLUME /data
+USER 10001:10001
+EXPOSE 8080 8081
+
+# Not /readyz: a restart cures no store outage, and loses the answers that wait to be recorded.
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD ["python3", "-c", "\
+import http.client, os; \
+port = (os.getenv('IDEMPOST_ADMIN_LISTEN') or '8081').rpartition(':')[2]; \
+admin = http.client.HTTPConnection('127.0.0.1', int(port), timeout=4); \
+admin.request('GET', '/healthz'); \
+raise SystemExit(admin.getresponse().status != 200)"]
+
+ENTRYPOINT ["idempost"]
+CMD ["serve"]
