@@ -1,6 +1,6 @@
 """Copying every record from one store into another."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,6 +8,9 @@ from gateway.store.interface import Change, Decision, Search, Store, View
 from gateway.store.record import Record
 
 _PAGE = 500
+
+# Whether a live record still holds its key at a given time. That is the ledger's to say.
+Holds = Callable[[Record, float], bool]
 
 
 @dataclass(slots=True)
@@ -17,13 +20,13 @@ class Tally:
     outranked: int = 0  # Copied for the listing only: the target has its own record for the key.
 
 
-async def copy_records(source: Store, target: Store) -> AsyncIterator[Tally]:
+async def copy_records(source: Store, target: Store, holds: Holds) -> AsyncIterator[Tally]:
     """Yields the tally so far after each page. Nothing in the target is overwritten."""
     tally, after = Tally(), None
     while page := await source.find(Search(oldest_first=True, after=after, limit=_PAGE)):
         slots, ids = {record.slot for record in page}, [record.id for record in page]
         absent = await target.apply(Change(slots, partial(_absent, page), ids))
-        outranked = await target.apply(Change(slots, partial(_add, absent)))
+        outranked = await target.apply(Change(slots, partial(_add, absent, holds)))
         for record_id in await source.with_payload(ids):
             if payload := await source.payload(record_id):
                 await target.keep_payloads({record_id: payload})
@@ -38,8 +41,17 @@ def _absent(page: Sequence[Record], view: View) -> Decision[list[Record]]:
     return Decision([record for record in page if view.get(record.id) is None])
 
 
-def _add(records: Sequence[Record], view: View) -> Decision[int]:
+def _add(records: Sequence[Record], holds: Holds, view: View) -> Decision[int]:
     slots = {record.slot for record in records}
-    taken = {(slot, holder.part) for slot in slots for holder in view.live(slot)}
-    losers = {r.id for r in records if r.live and (r.slot, r.part) in taken}
-    return Decision(len(losers), [r._replace(live=False) if r.id in losers else r for r in records])
+    holders = {(slot, holder.part): holder for slot in slots for holder in view.live(slot)}
+    put, outranked = [], 0
+    for record in records:
+        holder = holders.get((record.slot, record.part)) if record.live else None
+        if holder is None:
+            put.append(record)
+        elif holds(holder, view.now):
+            put.append(record._replace(live=False))
+            outranked += 1
+        else:  # No gateway has swept the target. Were this one to win, the key would be forgotten.
+            put += [holder._replace(live=False), record]
+    return Decision(outranked, put)

@@ -8,7 +8,7 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from functools import cache
 from itertools import chain
@@ -30,7 +30,6 @@ _Statement = tuple[str, Sequence[Any]]
 _ROWS_AT_ONCE = 64
 _BUSY_TIMEOUT = 2.0
 _SPARE_PAGES = 256
-_NOW = "((julianday('now') - 2440587.5) * 86400)"
 
 _LIVE_IN_SLOTS = rows.SELECT + " WHERE live AND slot IN ({})"
 _WITH_IDS = rows.SELECT + " WHERE id IN ({})"
@@ -63,13 +62,14 @@ class SqliteStore(Store):
         looking: sqlite3.Connection,
         searching: aiosqlite.Connection,
         resources: AsyncExitStack,
+        clock: Callable[[], float],
     ) -> None:
         self._writing, self._looking, self._searching = writing, looking, searching
-        self._resources = resources
+        self._resources, self._clock = resources, clock
         self._writer = Writer(self._commit)
 
     @classmethod
-    async def open(cls, path: Path) -> Self:
+    async def open(cls, path: Path, clock: Callable[[], float] = time.time) -> Self:
         async with AsyncExitStack() as resources:
             try:
                 resources.callback(os.close, sqlite_file.own(path))
@@ -84,18 +84,18 @@ class SqliteStore(Store):
                 searching = await resources.enter_async_context(aiosqlite.connect(uri, uri=True))
             except (OSError, sqlite3.Error) as error:
                 raise StoreError(str(error)) from error
-            return cls(writing, looking, searching, resources.pop_all())
+            return cls(writing, looking, searching, resources.pop_all(), clock)
 
     async def apply(self, change: Change[T]) -> T:
         return await self._writer.submit(change)
 
     def peek(self, slots: Collection[bytes]) -> View:
-        return View(self._records(_LIVE_IN_SLOTS, slots), time.time())
+        return View(self._records(_LIVE_IN_SLOTS, slots), self._clock())
 
     async def _commit(self, group: Group) -> None:
         # Nothing else writes, so this read needs no transaction around it.
         found = self._records(_LIVE_IN_SLOTS, group.slots) + self._records(_WITH_IDS, group.ids)
-        put, deleted = group.decide(found, time.time())
+        put, deleted = group.decide(found, self._clock())
         statements: list[_Statement] = [*_for_each_set(_DELETE, deleted)]
         for some in _sets(put):
             statements.append((_upsert(len(some)), [*chain.from_iterable(map(rows.to_row, some))]))
@@ -115,7 +115,7 @@ class SqliteStore(Store):
         return next(iter(self._records(_WITH_IDS, [record_id])), None)
 
     async def find(self, search: Search) -> list[Record]:
-        sql, values = rows.search_sql(search, lambda _: "?", _NOW, "instr")
+        sql, values = rows.search_sql(search, lambda _: "?", repr(self._clock()), "instr")
         return [rows.from_row(row) for row in await self._search(sql, values)]
 
     async def count(self) -> int:
@@ -124,21 +124,21 @@ class SqliteStore(Store):
 
     async def backlog(self) -> list[Backlog]:
         found = await self._search(rows.BACKLOG, ())
-        return [Backlog(provider, count, time.time() - first) for provider, count, first in found]
+        return [Backlog(provider, count, self._clock() - first) for provider, count, first in found]
 
     async def overdue(self, limit: int, *, every_lease: bool = False) -> list[Record]:
-        now = time.time()
+        now = self._clock()
         found = await self._search(_OVERDUE, (math.inf if every_lease else now, now, limit))
         return [rows.from_row(row) for row in found]
 
     async def delete_expired(self, limit: int) -> int:
         async def delete() -> int:
-            async with self._writing.execute(_DELETE_EXPIRED, (time.time(), limit)) as cursor:
+            async with self._writing.execute(_DELETE_EXPIRED, (self._clock(), limit)) as cursor:
                 return cursor.rowcount
 
         # Looking first spares an idle gateway a write lock every second.
         due = self._look(
-            "SELECT 1 FROM idempost_records WHERE expires_at <= ? LIMIT 1", [time.time()]
+            "SELECT 1 FROM idempost_records WHERE expires_at <= ? LIMIT 1", [self._clock()]
         )
         return await self._writer.submit(delete) if due else 0
 

@@ -1,0 +1,198 @@
+"""One suite, which every store passes."""
+
+import asyncio
+import time
+
+import pytest
+
+from gateway.message.answer import Answer
+from gateway.outcome import Reason
+from gateway.store.interface import Change, Decision, Search, StoreError
+from gateway.store.opening import open_store
+from gateway.store.record import BatchPlace, Entry, Payload, State
+from tests.support.ledgers import make_record
+
+PAYLOAD = Payload('{"path":"/send"}', b"\x00\xff body")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "idempost.db")
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+async def store(location):
+    store = await open_store(location)
+    yield store
+    await store.close()
+
+
+async def write(store, *put, delete=()):
+    touched = [*put, *delete]
+    slots, ids = [record.slot for record in touched], [record.id for record in touched]
+    await store.apply(Change(slots, lambda _: Decision(None, put, delete), ids))
+
+
+def claim(store, *records):
+    """Takes all of their keys or none."""
+
+    def decide(view):
+        free = not any(view.live(record.slot) for record in records)
+        return Decision(free, records if free else ())
+
+    return store.apply(Change([record.slot for record in records], decide))
+
+
+async def keys(store, **search):
+    return [record.key for record in await store.find(Search(**search))]
+
+
+async def test_every_field_survives_a_restart(store, location):
+    record = make_record(
+        "请求-007 ' \" %",
+        part="to:1f",
+        state=State.UNCERTAIN,
+        created_at=1000.123456,
+        ttl=86400.0,
+        window_ends=1600.5,
+        expires_at=4e9,
+        lease="second",
+        lease_ends=4e9,
+        open_tries=("lost", "second"),
+        memory="c0ffee",
+        reason=Reason.TIMEOUT,
+        answer=Answer(202, (("X-A", "1"), ("X-A", "é")), b"\x00\xff"),
+        message_id="pm-1",
+        to=("grace@example.com", "+15550100"),
+        subject="Größe",
+        batch=BatchPlace("b1", 0, 3),
+        evidence={"answer": {"body": "a\x00b"}},
+        history=(Entry(1000.0, "claimed"), Entry(1001.0, "released", "a note")),
+    )
+    await write(store, record)
+    await store.close()
+    reopened = await open_store(location)
+    assert await reopened.get(record.id) == record
+    assert await reopened.get("no-such-id") is None
+    await reopened.close()
+
+
+async def test_of_many_claims_on_a_key_one_wins(store):
+    claims = [claim(store, make_record(str(n % 20), id=str(n))) for n in range(600)]
+    assert sum(await asyncio.gather(*claims)) == await store.count() == 20
+
+
+async def test_batches_that_overlap_in_opposite_orders_do_not_deadlock(store):
+    forward = [make_record(str(n), id=f"f{n}") for n in range(3000)]
+    backward = [make_record(str(n), id=f"b{n}") for n in reversed(range(3000))]
+    won = await asyncio.gather(claim(store, *forward), claim(store, *backward))
+    assert (sum(won), await store.count()) == (1, 3000)
+
+
+async def test_the_database_itself_refuses_two_live_records_for_a_key(store):
+    await write(store, make_record("a", id="first"))
+    with pytest.raises(StoreError):
+        await write(store, make_record("b"), make_record("a", id="second"))
+    assert await keys(store) == ["a"]
+
+
+async def test_a_key_that_is_freed_and_claimed_again_in_one_commit(store):
+    first = make_record("a", id="first")
+    await write(store, first)
+    released = first._replace(state=State.RELEASED, live=False)
+    _, won = await asyncio.gather(write(store, released), claim(store, make_record("a")))
+    assert won
+    assert await store.count() == 2
+
+
+async def test_a_decision_that_raises_fails_alone(store):
+    broken = store.apply(Change([b"slot"], lambda _: 1 / 0))
+    results = await asyncio.gather(broken, claim(store, make_record()), return_exceptions=True)
+    assert (type(results[0]), results[1]) == (ZeroDivisionError, True)
+
+
+async def test_a_caller_cancelled_during_its_commit_undoes_nothing(store):
+    def decide(_):
+        caller.cancel()
+        return Decision(None, [make_record("a")])
+
+    caller = asyncio.ensure_future(store.apply(Change([make_record("a").slot], decide)))
+    await asyncio.wait([caller])
+    assert not await claim(store, make_record("a", id="second"))
+
+
+async def test_filters_and_text_search(store):
+    doubt = {"state": State.UNCERTAIN, "reason": Reason.TIMEOUT}
+    await write(
+        store,
+        make_record("007", created_at=1.0, to=("Grace@Example.com",)),
+        make_record("7", created_at=2.0, team="shop", batch=BatchPlace("b1", 0, 1)),
+        make_record("100%_ÉTÉ", created_at=3.0, provider="ses", **doubt),
+        make_record("expired", created_at=4.0, expires_at=5.0),
+    )
+    assert await keys(store) == ["100%_ÉTÉ", "7", "007"]
+    assert await keys(store, oldest_first=True, limit=1) == ["007"]
+    assert await keys(store, state=State.SENT) == ["7", "007"]
+    assert await keys(store, text="grace@example") == ["007"]
+    for search in ({"team": "shop"}, {"batch": "b1"}, {"since": 2.0, "until": 2.0}):
+        assert await keys(store, **search) == ["7"]
+    for search in (doubt, {"provider": "ses"}, {"text": "%"}, {"text": "_été"}):
+        assert await keys(store, **search) == ["100%_ÉTÉ"]
+
+
+async def test_pages_skip_and_repeat_nothing_among_records_of_one_moment(store):
+    await write(store, *(make_record(f"{n:02}") for n in range(25)))
+    seen, after = [], None
+    while page := await store.find(Search(limit=10, after=after)):
+        seen += [record.key for record in page]
+        after = page[-1].created_at, page[-1].id
+    assert seen == [f"{n:02}" for n in reversed(range(25))]
+
+
+async def test_the_backlog_counts_uncertain_records_by_provider(store):
+    now = time.time()
+    await write(
+        store,
+        make_record("sent"),
+        make_record("old", state=State.UNCERTAIN, created_at=now - 3600),
+        make_record("new", state=State.UNCERTAIN, created_at=now),
+    )
+    ((provider, records, age),) = await store.backlog()
+    assert (provider, records, round(age / 3600)) == ("mail", 2, 1)
+
+
+async def test_only_settled_records_are_deleted_without_a_decision(store):
+    later = time.time() + 3600
+    await write(
+        store,
+        make_record("sent", expires_at=1.0),
+        make_record("released", state=State.RELEASED, live=False, expires_at=1.0),
+        make_record("fresh", expires_at=later),
+        make_record("uncertain", state=State.UNCERTAIN, expires_at=1.0),
+        make_record("lapsed", state=State.IN_FLIGHT, lease="x", lease_ends=1.0),
+        make_record("running", state=State.IN_FLIGHT, lease="y", lease_ends=later),
+    )
+    assert [await store.delete_expired(1) for _ in range(3)] == [1, 1, 0]
+    assert {record.key for record in await store.overdue(9)} == {"uncertain", "lapsed"}
+    assert len(await store.overdue(9, every_lease=True)) == 3
+
+
+async def test_a_payload_lasts_until_its_record_is_sent_or_gone(store):
+    records = [make_record(key, state=State.UNCERTAIN) for key in ("sent", "gone", "released")]
+    sent, gone, released = records
+    await write(store, *records, make_record("late"))
+    ids = [record.id for record in records] + ["id-late", "no-such-id"]
+    await store.keep_payloads(dict.fromkeys(ids, PAYLOAD))
+    assert await store.with_payload(ids) == set(ids[:3])
+
+    released = released._replace(state=State.RELEASED, live=False)
+    await write(store, sent._replace(state=State.SENT), released, delete=[gone])
+    assert await store.with_payload(ids) == {released.id}
+    assert await store.payload(released.id) == PAYLOAD
+
+
+async def test_the_readiness_check_leaves_no_record(store):
+    await store.check_writable()
+    assert await store.count() == 0

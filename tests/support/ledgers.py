@@ -1,0 +1,116 @@
+"""A real ledger on a real SQLite file, with a clock that a test moves and no HTTP."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from gateway.ledger import resolving
+from gateway.ledger.ledger import Ledger
+from gateway.ledger.outage import OutageGuard
+from gateway.ledger.send import Item, Try
+from gateway.ledger.sweeper import Sweeper
+from gateway.message.answer import Answer
+from gateway.message.summary import Summary
+from gateway.outcome import Fate, Outcome, Reason
+from gateway.policy import Policy
+from gateway.store.interface import Search
+from gateway.store.record import Record, State, slot_of
+from gateway.store.sqlite import SqliteStore
+
+ACCEPTED = Outcome(Fate.ACCEPTED, Answer(200, (), b'{"id":"em_1"}'))
+NOT_SENT = Outcome(Fate.NOT_SENT)
+UNKNOWN = Outcome(Fate.UNKNOWN, Answer(500, (), b"oops"), Reason.PROVIDER_ERROR)
+
+
+def make_record(key="invoice-7", **fields):
+    usual = {
+        "id": f"id-{key}",
+        "slot": slot_of("billing", key),
+        "part": "",
+        "team": "billing",
+        "key": key,
+        "provider": "mail",
+        "route": "/send",
+        "fingerprint": b"\x01" * 33,
+        "state": State.SENT,
+        "created_at": 1000.0,
+        "ttl": None,
+    }
+    return Record(**usual | fields)
+
+
+class Clock:
+    now = 1_800_000_000.0
+
+    def __call__(self):
+        return self.now
+
+
+@dataclass
+class Send:
+    """`provide` is the provider: an async function from this send to an outcome."""
+
+    key: str
+    provide: object
+    body: str = "Your invoice"
+    policy: Policy = field(default_factory=Policy)
+    provider, route, teams = "mail", "/send", ("billing",)
+
+    def __post_init__(self):
+        self.items = [Item(self.key, hashlib.sha256(self.body.encode()).digest())]
+
+    def summary(self, item):
+        return Summary()
+
+    def memory(self, item):
+        return self.key
+
+    def payload(self, item):
+        return None
+
+    def can_look_up(self, item):
+        return False
+
+    def abandoned(self):
+        return False
+
+    async def forward(self, items, record_id, deadline):
+        return Try([await self.provide(self)])
+
+
+class Heard(list):
+    """An observer that lists the names of what it hears."""
+
+    def __getattr__(self, name):
+        return lambda *_: self.append(name)
+
+
+class Desk:
+    def __init__(self, path, outage_after=0):
+        self.path, self.clock, self.heard = path, Clock(), Heard()
+        self.guard = OutageGuard(outage_after, self.clock)
+
+    async def open(self):
+        self.store = await SqliteStore.open(self.path, self.clock)
+        self.ledger, self.sweeper = Ledger(self.store, self.heard), Sweeper(self.store, self.heard)
+        await self.sweeper.take_over()
+        return self
+
+    async def close(self):
+        """Like a crash, it records nothing about the tries under way."""
+        await self.ledger.close(0)
+        await self.store.close()
+
+    async def process(self, send):
+        (verdict,) = await self.ledger.process(send, self.guard)
+        return verdict.result
+
+    async def pass_time(self, seconds):
+        self.clock.now += seconds
+        while await self.sweeper.step():
+            pass
+
+    async def records(self, **filters):
+        return await self.store.find(Search(limit=100_000, **filters))
+
+    async def resolve(self, record, event):
+        return await resolving.resolve(self.store, record, event, "asked the provider")
