@@ -16,8 +16,8 @@ def store() -> None:
 
 @store.command()
 @click.argument("source", metavar="STORE")
-@click.argument("target", metavar="FILE", type=click.Path(path_type=Path))
-def backup(source: str, target: Path) -> None:
+@click.argument("target", metavar="FILE")
+def backup(source: str, target: str) -> None:
     """Back up a SQLite store, while its gateway runs."""
     from gateway.store.interface import StoreError
     from gateway.store.opening import is_postgres
@@ -25,12 +25,14 @@ def backup(source: str, target: Path) -> None:
 
     if is_postgres(source):
         raise click.UsageError("This is for SQLite files. Back up PostgreSQL with pg_dump.")
+    if "://" in source + target:  # Not quoted, since a URL may hold a password.
+        raise click.UsageError("STORE and FILE must be files. For a move, use `store copy`.")
     with _progress() as progress:
         bar = progress.add_task("Backing up")
         try:
             back_up(
                 Path(source),
-                target,
+                Path(target),
                 lambda done, of: progress.update(bar, completed=done, total=of),
             )
         except StoreError as error:
@@ -54,7 +56,7 @@ def copy(source: str, target: str) -> None:
         raise click.ClickException("FROM is neither an existing file nor a postgresql:// URL")
     if "://" in target and not is_postgres(target):
         raise click.UsageError("TO must be a SQLite file or a postgresql:// URL.")
-    if source == target:
+    if Path(source).resolve() == Path(target).resolve():
         raise click.UsageError("FROM and TO are the same store.")
     run(_copy(source, target))
 
@@ -62,24 +64,25 @@ def copy(source: str, target: str) -> None:
 async def _copy(source: str, target: str) -> None:
     from contextlib import AsyncExitStack
 
+    from gateway.ledger.transitions import holds_key
     from gateway.store.copying import Tally, copy_records
     from gateway.store.opening import describe, open_store
 
     tally = Tally()
     async with AsyncExitStack() as stack:
-        stores = []
-        for location in (source, target):
-            stores.append(await open_store(location))
-            stack.push_async_callback(stores[-1].close)
+        old = await open_store(source)
+        stack.push_async_callback(old.close)
+        new = await open_store(target)
+        stack.push_async_callback(new.close)
         with _progress() as progress:
-            bar = progress.add_task("Copying", total=await stores[0].count())
-            async for tally in copy_records(*stores):
+            bar = progress.add_task("Copying", total=await old.count())
+            async for tally in copy_records(old, new, holds_key):
                 progress.update(bar, completed=tally.copied + tally.present)
-    click.echo(f"Copied {tally.copied} records to {describe(target)}.")
+    click.echo(f"Copied {tally.copied} record{'s' * (tally.copied != 1)} to {describe(target)}.")
     if tally.present:
-        click.echo(f"{tally.present} were there already, and were left as they are.")
+        click.echo(f"There already, and left as they are: {tally.present}.")
     if tally.outranked:
-        click.echo(f"For {tally.outranked} keys the target has a record of its own, which holds.")
+        click.echo(f"Keys for which the target's own record holds: {tally.outranked}.")
 
 
 def _progress() -> "Progress":
