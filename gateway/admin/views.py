@@ -26,7 +26,7 @@ _IN_WORDS: dict[str, str] = {
 
 
 def listed(record: Record) -> dict[str, Any]:
-    view = {
+    view: dict[str, Any] = {
         "id": record.id,
         "team": record.team,
         "key": record.key,
@@ -39,7 +39,12 @@ def listed(record: Record) -> dict[str, Any]:
         "to": record.to,
         "subject": record.subject,
     }
-    return view | {"batch": record.batch._asdict()} if record.batch else view
+    if record.batch:
+        view["batch"] = record.batch._asdict()
+    # A resend leaves its record released, so a listing could not tell it from one still to do.
+    if resends := [entry.at for entry in record.history if entry.event == Event.RESENT]:
+        view["resent_at"] = _time(resends[-1])
+    return view
 
 
 def detailed(record: Record, payload: Payload | None) -> dict[str, Any]:

@@ -1,0 +1,49 @@
+// Building the page. A string only ever becomes a text node, so no message can become markup.
+
+export const byId = (id) => document.getElementById(id);
+
+/** h("a.quiet", {href}, "text", node, [more]). The properties are optional. */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  if (classes.length) element.className = classes.join(" ");
+  if (children[0]?.constructor === Object) Object.assign(element, children.shift());
+  return fill(element, children);
+}
+
+/** Leaves out what is false or empty, so that `condition && child` works. */
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+export const button = (kind, label, onclick) =>
+  h(`button.${kind}`, { type: "button", onclick }, label);
+
+export const section = (title, ...children) => h("section", h("h3", title), children);
+
+/** A description list of the entries that have a value. */
+export const facts = (entries) =>
+  h("dl", Object.entries(entries).map(([name, value]) => value && [h("dt", name), h("dd", value)]));
+
+export const failure = (error, retry) =>
+  h("div.notice.bad", { role: "alert" },
+    h("p", error.message),
+    button("plain", "Try again", retry));
+
+/**
+ * Returns a function that fills `element` with what `render` resolves to, or with its error.
+ * Only the latest call counts: a slow answer must not appear under a newer address.
+ */
+export function loader(element) {
+  let latest;
+  return async function load(render) {
+    const call = (latest = {});
+    element.ariaBusy = "true";
+    fill(element, h("p.loading", { role: "status" }, "Loading…"));
+    const content = await render().catch((error) => failure(error, () => load(render)));
+    if (call !== latest) return;
+    fill(element, content);
+    element.ariaBusy = "false";
+  };
+}

@@ -1,0 +1,53 @@
+// What the provider said and what the sender asked for, as text.
+
+import { h, section } from "./dom.js";
+import { badge, count } from "./words.js";
+
+export function evidenceOf({ answer: replayed, evidence: { answer, last_answer, payload } }) {
+  return section("Evidence",
+    !replayed && !answer && h("p.muted", "There is no answer from the provider."),
+    replayed && answered("The answer that retries get", replayed, true),
+    answer && answered("The provider's first answer", answer, !replayed),
+    last_answer && answered("The provider's last answer", last_answer, false),
+    payload && message("The kept request", `POST ${payload.target}`, payload, false));
+}
+
+/** How far the provider says that it got with a batch that has one key, and so one record. */
+export function progressOf({ evidence: { progress } }) {
+  if (!progress) return null;
+  const sent = names(progress.sent);
+  // What was attempted includes what was confirmed.
+  const inDoubt = names([progress.reserved, progress.id]).filter((name) => !sent.includes(name));
+  const lines = [
+    group(badge("sent"), sent, progress.sent_count),
+    group(badge("uncertain", "In doubt"), inDoubt),
+    group(badge("none", "Never tried"), [], progress.unsent_count),
+  ];
+  return lines.some(Boolean) && section("What the provider reported", h("ul.related", lines));
+}
+
+// The values are the provider's own, and can have any shape.
+const names = (items) =>
+  [items]
+    .flat(2)
+    .filter(Boolean)
+    .map((item) => item.id ?? item)
+    .map((name) => (typeof name === "string" ? name : JSON.stringify(name)));
+
+function group(label, items, total) {
+  const number = Math.max(items.length, Number.isInteger(total) ? total : 0);
+  return number > 0 &&
+    h("li", label, h("span", count(number, "item"), h("small", items.join(", "))));
+}
+
+const answered = (title, answer, open) =>
+  message(`${title}: ${answer.status}`, `HTTP ${answer.status}`, answer, open);
+
+// The body is not reformatted: parsing JSON here would round its numbers and drop repeated members.
+function message(title, firstLine, { headers, body, complete }, open) {
+  const head = [firstLine, ...Object.entries(headers).map(([name, value]) => `${name}: ${value}`)];
+  return h("details", { open },
+    h("summary", title),
+    h("pre", h("span.muted", head.join("\n")), body && `\n\n${body}`),
+    !complete && h("small", "Only the beginning is shown."));
+}

@@ -1,0 +1,79 @@
+// One record: what happened, what can be done about it, and the grounds for deciding.
+
+import { ACTIONS } from "./actions.js";
+import { linkWith } from "./address.js";
+import * as api from "./api.js";
+import { confirmAction } from "./confirm.js";
+import { button, byId, facts, fill, h, loader, section } from "./dom.js";
+import { evidenceOf, progressOf } from "./evidence.js";
+import { batchOf, successorsOf } from "./related.js";
+import { ago, exact } from "./time.js";
+import { REASONS, badge, verdict } from "./words.js";
+
+const element = byId("record");
+const close = h("a.close", { ariaKeyShortcuts: "Escape" }, "Close");
+const body = h("div");
+const load = loader(body);
+fill(element, close, body).tabIndex = -1;
+
+/** With no id, hides it. */
+export async function showRecord(id) {
+  element.hidden = !id;
+  close.href = linkWith({ record: "" });
+  await load(async () => id && api.show(id).then(render, gone));
+}
+
+export function focusRecord() {
+  element.focus();
+  element.scrollTop = 0;
+}
+
+function gone(error) {
+  if (error.status !== 404) throw error;
+  return [
+    h("h2", "There is no such record"),
+    h("p", "It has expired, or every try was proven not sent, which frees the key and deletes " +
+      "the record. Search for the key or the recipient."),
+  ];
+}
+
+function render(record) {
+  const [gist, grounds] = verdict(record);
+  return [
+    h("header", badge(record.state), h("h2", record.key)),
+    h(`p.verdict.${record.state}`, h("strong", gist), " ", grounds),
+    facts({
+      To: record.to.join(", "),
+      Subject: record.subject,
+      "First try": [exact(record.created_at), ", ", ago(record.created_at)],
+      Provider: [record.provider, " ", h("code", record.route)],
+      Team: record.team,
+      "Message id": record.message_id && h("code", record.message_id),
+    }),
+    progressOf(record),
+    successorsOf(record),
+    section("What you can do", h("ul.actions", ACTIONS.map((action) => offer(action, record)))),
+    batchOf(record),
+    evidenceOf(record),
+    section("History", h("ol.history", record.history.map(entry))),
+    section("Record",
+      facts({
+        Id: h("code", record.id),
+        Expires: record.expires_at ? exact(record.expires_at) : "No expiry is set",
+      })),
+  ];
+}
+
+function offer(action, record) {
+  const objection = record.objections[action.name];
+  const control = button("plain", action.label, () => confirmAction(action, [record]));
+  control.disabled = Boolean(objection);
+  if (objection) return h("li", control, h("p.muted", `${objection}.`));
+  return h("li", control, h("p", h("strong", action.when), " ", action.effect));
+}
+
+const entry = ({ at, event, text, note }) =>
+  h("li",
+    h("small", exact(at)),
+    h("p", text, event === "doubted" && ` ${REASONS[note].name}.`),
+    event !== "doubted" && note && h("blockquote", note));

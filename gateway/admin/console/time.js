@@ -1,0 +1,27 @@
+// Times are shown in UTC, as in the gateway's log.
+
+import { h } from "./dom.js";
+
+const UNITS = [
+  [86400, "d"],
+  [3600, "h"],
+  [60, "min"],
+];
+
+export function duration(seconds) {
+  // Up to two of a unit, the smaller one says more: "90 min", not "1 h".
+  const [size, unit] = UNITS.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  return `${Math.max(0, Math.floor(seconds / size))} ${unit}`;
+}
+
+export const exact = (time) => `${time.slice(0, 10)} ${time.slice(11, 19)} UTC`;
+
+const since = (time) => `${duration((Date.now() - Date.parse(time)) / 1000)} ago`;
+
+export const ago = (time) => h("time", { dateTime: time, title: exact(time) }, since(time));
+
+export function updateAges() {
+  for (const element of document.querySelectorAll("time")) {
+    element.textContent = since(element.dateTime);
+  }
+}

@@ -1,0 +1,180 @@
+"""What the console tells an operator."""
+
+from playwright.sync_api import expect
+
+from tests.support.gateways import EMAIL
+from tests.support.held import BATCH_ROUTE, batch_of, hold
+from tests.support.provider import Act
+
+
+def keys(page):
+    return page.locator(".row code")
+
+
+def search(page, text):
+    page.get_by_role("searchbox").fill(text)
+    page.get_by_role("searchbox").press("Enter")
+
+
+def test_it_opens_on_uncertain_sends_oldest_first_with_counts(serve, provider, console):
+    providers = {name: {"upstream": provider.url, "prefix": f"/{name}"} for name in ("aaa", "bbb")}
+    gateway = serve({"providers": providers})
+    for key, name in (("one", "aaa"), ("two", "bbb"), ("three", "aaa")):
+        hold(gateway, provider, key, path=f"/{name}/send")
+    gateway.send("fine", path="/aaa/send")
+
+    page = console(gateway)
+
+    expect(page.get_by_role("heading", level=1)).to_have_text("3 uncertain sends")
+    expect(keys(page)).to_have_text(["one", "two", "three"])
+    expect(page.locator(".providers strong")).to_have_text(["2", "1"])
+    page.locator(".providers").get_by_role("link", name="bbb").click()
+    expect(keys(page)).to_have_text(["two"])
+
+
+def test_a_search_looks_past_the_filters_and_says_whether_it_went_out(serve, provider, console):
+    gateway = serve()
+    gateway.send("receipt-1", EMAIL | {"to": "ada+shop@example.com"})
+    hold(gateway, provider, "receipt-2")
+    page = console(gateway, "#provider=another")
+
+    search(page, "RECEIPT")
+    expect(page.locator(".list-head")).to_have_text("2 records: 1 uncertain, 1 sent")
+    search(page, "ada+shop@")
+    expect(keys(page)).to_have_text(["receipt-1"])
+    keys(page).click()
+
+    expect(page.get_by_role("article")).to_contain_text("It went out. The provider accepted it.")
+    expect(page.get_by_role("article")).to_contain_text("em_1")
+
+
+def test_no_hit_is_not_passed_off_as_not_sent(serve, provider, console):
+    gateway = serve()
+    assert gateway.send(key=None).said == "200 unprotected"
+    page = console(gateway)
+
+    search(page, EMAIL["to"])
+
+    for words in ("does not prove that nothing was sent", "expired", "unprotected"):
+        expect(page.locator("#list")).to_contain_text(words)
+
+
+def test_filters_narrow_the_list_and_survive_a_reload(serve, provider, console):
+    gateway = serve()
+    hold(gateway, provider, "dropped")
+    hold(gateway, provider, "failed", act=Act(500))
+    page = console(gateway)
+
+    page.get_by_role("button", name="Filters").click()
+    page.get_by_label("Reason").select_option("Provider error")
+    page.get_by_label("From (UTC)").fill("2020-01-01T10:30")
+    page.get_by_role("button", name="Apply").click()
+    expect(keys(page)).to_have_text(["failed"])
+    page.reload()
+    expect(keys(page)).to_have_text(["failed"])
+
+    page.get_by_role("link", name="Remove reason").click()
+    expect(keys(page)).to_have_text(["dropped", "failed"])
+    page.get_by_role("button", name="Filters").click()
+    page.get_by_label("Until (UTC)").fill("2020-01-02T10:30")
+    page.get_by_role("button", name="Apply").click()
+    expect(page.locator("#list")).to_contain_text("No record passes these filters")
+
+
+def test_more_pages_and_an_open_record_keep_the_selection(serve, provider, console):
+    gateway = serve(routes=[BATCH_ROUTE])
+    names = [f"n{number}" for number in range(60)]
+    hold(gateway, provider, None, batch_of(*names), path="/batch")
+    page = console(gateway)
+    expect(page.locator(".list-head")).to_contain_text("The first 50 records")
+
+    page.get_by_label("Select all").check()
+    page.get_by_role("button", name="Show more").click()
+    expect(keys(page)).to_have_count(60)
+    keys(page).last.click()
+
+    expect(page.get_by_role("article")).to_contain_text("60 uncertain")
+    assert sorted(keys(page).all_inner_texts()) == sorted(names)
+    expect(page.get_by_role("button", name="Release (50)")).to_be_visible()
+
+
+def test_an_item_shows_how_the_rest_of_its_batch_ended(serve, provider, console):
+    gateway = serve(routes=[BATCH_ROUTE])
+    batch = batch_of("ada", "bob", "cy")
+    provider.script(Act(body={"data": [{"id": "em_a"}, {"error": "busy"}, {"error": "busy"}]}))
+    gateway.send(None, batch, "/batch")
+    hold(gateway, provider, None, batch, path="/batch")
+    gateway.resolve(gateway.records(q="cy@")[0], "released")
+    provider.script(Act(body={"data": [{"error": "no such mailbox"}]}))
+    gateway.send(None, batch, "/batch")
+
+    page = console(gateway, f"#record={gateway.records(q='bob@')[0]['id']}")
+
+    expect(page.get_by_role("article")).to_contain_text("This is item 2 of 3.")
+    expect(page.locator(".related .badge")).to_have_text(["Sent", "Uncertain", "Released"])
+    page.get_by_role("article").get_by_role("link", name="ada@example.com").click()
+    expect(page.get_by_role("article")).to_contain_text("It went out.")
+
+
+def test_an_item_without_a_record_is_accounted_for(serve, provider, console):
+    gateway = serve(routes=[BATCH_ROUTE])
+    provider.script(Act(body={"data": [{"id": "em_a"}, {"error": "no such mailbox"}]}))
+    gateway.send(None, batch_of("ada", "bob"), "/batch")
+
+    page = console(gateway, f"#record={gateway.records()[0]['id']}")
+
+    expect(page.locator(".totals .badge")).to_have_text(["1 sent", "1 with no record"])
+
+
+def test_a_partly_sent_batch_shows_its_parts_and_why_it_stays_held(serve, provider, console):
+    gateway = serve(preset="senddart")
+    first, second = {"id": "em_a"}, {"id": "em_b"}
+    error = Act(500, {"sent": [first], "reserved": [first, second], "unsent_count": 3})
+    record = hold(gateway, provider, "news", [EMAIL] * 5, error, path="/api/emails/batch")
+
+    page = console(gateway, f"#record={record['id']}")
+
+    parts = ["Sent1 itemem_a", "In doubt1 itemem_b", "Never tried3 items"]
+    expect(page.locator(".related li")).to_have_text(parts)
+    expect(page.get_by_role("button", name="Release")).to_be_disabled()
+    expect(page.get_by_role("article")).to_contain_text("The provider confirmed some items")
+
+
+def test_an_address_that_leads_nowhere_says_so(serve, console):
+    page = console(serve(), "#state=lost&record=0123abc")
+
+    expect(page.get_by_role("alert")).to_contain_text("state must be one of")
+    expect(page.get_by_role("article")).to_contain_text("There is no such record")
+
+
+def test_new_uncertain_sends_are_announced_without_moving_rows(serve, provider, console):
+    gateway = serve()
+    page = console(gateway)
+    page.clock.install()
+    page.reload()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Nothing needs attention")
+    expect(page.locator("#list")).to_contain_text("No record is uncertain")
+
+    hold(gateway, provider, "one")
+    page.clock.fast_forward(10_000)
+    expect(keys(page)).to_have_text(["one"])
+    hold(gateway, provider, "two")
+    page.clock.fast_forward(10_000)
+
+    expect(page.locator("#stale")).to_be_visible()
+    expect(page).to_have_title("(2) idempost")
+    expect(keys(page)).to_have_text(["one"])
+    page.get_by_role("button", name="Refresh").click()
+    expect(keys(page)).to_have_text(["one", "two"])
+
+
+def test_a_gateway_that_is_down_does_not_look_like_all_clear(spawn, console):
+    gateway = spawn()
+    page = console(gateway)
+    expect(page.get_by_role("heading", level=1)).to_have_text("Nothing needs attention")
+
+    gateway.stop()
+    page.get_by_role("button", name="Refresh").click()
+
+    expect(page.get_by_role("heading", level=1)).to_have_text("Uncertain sends: unknown")
+    expect(page.get_by_role("alert")).to_contain_text("The gateway did not answer")

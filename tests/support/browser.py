@@ -1,0 +1,26 @@
+"""The system's Chromium, driven by Playwright."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+# Left to itself, Chromium calls its maker's servers.
+_OFFLINE = (
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+)
+
+
+def find_chromium():
+    return shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        arguments = [*_OFFLINE, "--disable-gpu", "--no-first-run"]
+        yield playwright.chromium.launch(executable_path=find_chromium(), args=arguments)
