@@ -14,7 +14,8 @@ _TAG = "idem:"
 
 
 def _tag(message: Message) -> Any:
-    tags = elements(value_at(message.body, ("tags",)))
+    """A bulk request is a list of emails, and goes under the first one's key."""
+    tags = elements(value_at(message.body, ("tags",)) or value_at(message.body, ("0", "tags")))
     marked = (tag for tag in tags if isinstance(tag, str) and tag.startswith(_TAG))
     return next((tag.removeprefix(_TAG) for tag in marked), None)
 

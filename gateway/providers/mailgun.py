@@ -1,16 +1,31 @@
 """Mailgun. Its requests are forms."""
 
+from typing import Any
+
+from gateway.message import exact_json
 from gateway.message.answer import Answer, json_answer
 from gateway.message.fingerprint import Treat
 from gateway.message.forms import Form
+from gateway.message.paths import value_at
 from gateway.message.request import Message
-from gateway.message.sources import field
+from gateway.message.sources import Custom, field
 from gateway.message.summary import Summary, from_fields, from_mime
 from gateway.outcome import Fate, Outcome, Reason
 from gateway.policy import KEY_HEADER, Policy
 from gateway.providers.preset import Preset
 
+_VARIABLE = field("v:idempotency_key")
 _from_form = from_fields(to=("to", "cc", "bcc"), subject=("subject",))
+
+
+def _first_recipients_key(message: Message) -> Any:
+    """Given `merge_metadata`, django-anymail sends a placeholder that all such sends share."""
+    if _VARIABLE.read(message) != f"%recipient.{_VARIABLE.name}%":
+        return None
+    text = message.body.first("recipient-variables") if isinstance(message.body, Form) else None
+    variables = exact_json.loads_or_none(text or b"")
+    first = next(iter(variables.values()), None) if isinstance(variables, dict) else None
+    return value_at(first, (_VARIABLE.name,))
 
 
 def _summary(message: Message) -> Summary:
@@ -39,7 +54,14 @@ PRESET = Preset(
     "mailgun",
     upstream="https://api.mailgun.net",
     routes={"/v3/*/messages": {}, "/v3/*/messages.mime": {}},
-    policy=Policy(key=(KEY_HEADER, field("v:idempotency_key")), wait=None),
+    policy=Policy(
+        key=(
+            KEY_HEADER,
+            Custom(f"the first recipient's {_VARIABLE.name}", _first_recipients_key),
+            _VARIABLE,
+        ),
+        wait=None,
+    ),
     mime=((("message",), Treat.MIME),),
     summary=_summary,
     judge=_judge,

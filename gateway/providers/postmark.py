@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 from gateway.message.answer import Answer, json_answer
 from gateway.message.batch import BatchShape
-from gateway.message.paths import value_at
+from gateway.message.paths import parse_path, value_at
 from gateway.message.request import Message
 from gateway.message.sources import Header, field
 from gateway.message.summary import addresses, from_fields
@@ -17,6 +17,11 @@ from gateway.providers.preset import LookUp, Preset, Receipt, elements
 
 _METADATA = field("Metadata.idempotency_key")
 _LARGEST_PAGE = 500
+# On this route django-anymail moves the metadata into each message, and adds a new id every try.
+_BULK = {
+    "key": (_METADATA, field("Messages.0.Metadata.idempotency_key"), KEY_HEADER),
+    "ignore": (parse_path("Messages.*.Metadata.anymail_id"),),
+}
 
 
 def _error_code(problem: Problem) -> int:
@@ -48,15 +53,22 @@ def _stand_in(receipt: Receipt) -> Answer:
     path, body = receipt.message.path, receipt.message.body
     if path.endswith("/bulk"):
         submitted = datetime.fromtimestamp(receipt.at, UTC).isoformat()
-        return json_answer(200, {"ID": receipt.id, "Status": "Accepted", "SubmittedAt": submitted})
+        job = {"ID": receipt.id, "Status": "Accepted", "SubmittedAt": submitted}
+        # django-anymail knows a bulk answer by this field.
+        return json_answer(200, {**job, "PercentageCompleted": 0})
     if "/batch" in path:
         items = elements(value_at(body, ("Messages",)) or body)
         return json_answer(200, [_result(item, receipt.id, receipt.at) for item in items])
     return json_answer(200, _result(body, receipt.id, receipt.at))
 
 
+def _has_key(message: Any, key: str) -> bool:
+    own = value_at(message, _METADATA.path)
+    return own is not None and str(own).strip() == key
+
+
 def _search(key: str, message: Message) -> str | None:
-    if str(_METADATA.read(message)).strip() != key:
+    if not _has_key(message.body, key):
         return None  # The key came in a header, which Postmark does not keep.
     query = {"count": _LARGEST_PAGE, "offset": 0, "metadata_idempotency_key": key}
     if stream := value_at(message.body, ("MessageStream",)):
@@ -67,7 +79,7 @@ def _search(key: str, message: Message) -> str | None:
 def _sightings(key: str, message: Message, answer: Any) -> Iterator[Sighting]:
     wanted = _lower(value_at(message.body, ("To",)))
     for hit in elements(value_at(answer, ("Messages",))):
-        if str(value_at(hit, _METADATA.path)).strip() != key:
+        if not _has_key(hit, key):
             continue
         # `To` before `Recipients`: a copy of another item's message is not this item's message.
         if not wanted or not wanted <= _lower(hit.get("To") or hit.get("Recipients")):
@@ -97,7 +109,7 @@ PRESET = Preset(
         "/email/withTemplate": {},
         "/email/batch": {"batch": _batch()},
         "/email/batchWithTemplates": {"batch": _batch("Messages")},
-        "/email/bulk": {},
+        "/email/bulk": _BULK,
     },
     policy=Policy(key=(_METADATA, KEY_HEADER), wait=None),
     credential=(Header("X-Postmark-Server-Token"),),

@@ -55,13 +55,20 @@ def _tag(message: Message) -> Any:
         if value == b"idempotency_key" and _V1_TAG_NAME.fullmatch(name):
             return next(iter(form.texts(name.removesuffix("Name") + "Value")), None)
     tags = value_at(message.body, ("EmailTags",)) or value_at(message.body, ("DefaultEmailTags",))
-    named = (tag for tag in elements(tags) if value_at(tag, ("Name",)) == "idempotency_key")
-    return next((tag.get("Value") for tag in named), None)
+    return _value_named("idempotency_key", tags)
 
 
 def _anymail_metadata(message: Message) -> Any:
-    raw = _raw_message(message)
-    return key_in_json_text(Head(raw).get("X-Metadata")) if raw else None
+    """In the raw message's headers, or in those of each recipient of a stored template."""
+    if raw := _raw_message(message):
+        return key_in_json_text(Head(raw).get("X-Metadata"))
+    headers = value_at(message.body, ("BulkEmailEntries", "0", "ReplacementHeaders"))
+    return key_in_json_text(_value_named("X-Metadata", headers))
+
+
+def _value_named(name: str, pairs: Any) -> Any:
+    named = (pair for pair in elements(pairs) if value_at(pair, ("Name",)) == name)
+    return next((pair.get("Value") for pair in named), None)
 
 
 def _summary(message: Message) -> Summary:
@@ -116,7 +123,7 @@ PRESET = Preset(
         key=(
             KEY_HEADER,
             Custom("a tag named idempotency_key", _tag),
-            Custom("idempotency_key in the raw message's X-Metadata", _anymail_metadata),
+            Custom("idempotency_key in the email header X-Metadata", _anymail_metadata),
         ),
         wait=None,
     ),
