@@ -2,11 +2,25 @@
 
 from dataclasses import replace
 
+from gateway.message.answer import Answer, json_answer
+from gateway.message.paths import value_at
 from gateway.providers import usesend
+from gateway.providers.preset import Receipt
+
+_SMS = "/api/v1/sms"
+
+
+def _stand_in(receipt: Receipt) -> Answer:
+    if receipt.message.path != _SMS:
+        return usesend.PRESET.stand_in(receipt)
+    to = value_at(receipt.message.body, ("to",))
+    return json_answer(200, {"id": receipt.id, "to": to, "status": "queued"})
+
 
 PRESET = replace(
     usesend.PRESET,
     name="notix",
     upstream="https://app.usenotix.dev",
-    routes={**usesend.PRESET.routes, "/api/v1/sms": {}},
+    routes={**usesend.PRESET.routes, _SMS: {}},
+    stand_in=_stand_in,
 )
