@@ -19,7 +19,8 @@ def _judge(answer: Answer) -> Outcome | None:
         return None
     count = error.get("sent_count")
     confirmed = bool(error.get("sent")) or (isinstance(count, int) and count > 0)
-    if not (confirmed or error.get("id") or error.get("reserved")):
+    begun = error.get("id") or error.get("reserved") or error.get("name") == "batch_incomplete"
+    if not (confirmed or begun):
         return None
     progress = Progress(confirmed, {name: error[name] for name in _PROGRESS if name in error})
     return Outcome(Fate.UNKNOWN, answer, Reason.PROVIDER_ERROR, progress=progress)
