@@ -21,8 +21,9 @@ else:
 _FAULTS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 _OUTAGES = (
     OSError,
-    asyncpg.CannotConnectNowError,
+    asyncpg.OperatorInterventionError,  # It is starting or shutting down.
     asyncpg.PostgresConnectionError,
+    asyncpg.TargetServerAttributeNotMatched,  # A failover has no primary yet.
     asyncpg.TooManyConnectionsError,
 )
 
