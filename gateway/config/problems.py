@@ -23,13 +23,14 @@ class Problems:
         self._places: set[Place] = set()
 
     def add(self, place: Place, text: str, line: int | None = None) -> None:
+        if line is None:  # With a line of its own, it is not about the value at `place`.
+            self._places.add(place)
         nearest = (self.lines.get(place[:end]) for end in range(len(place), 0, -1))
         line = line or next(filter(None, nearest), 0)
         name = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in place).lstrip(".")
         origin = f"{self.origin}:{line}" if line else self.origin
         pieces = (self.flags[place], text) if place in self.flags else (origin, name, text)
         self._found.append((line, ": ".join(filter(None, pieces))))
-        self._places.add(place)
 
     def has(self, place: Place) -> bool:
         return place in self._places
