@@ -4,6 +4,7 @@ import http.client
 import io
 import json
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import AsyncExitStack
@@ -87,6 +88,12 @@ class _Gateway:
             "Idempotency-Key": key,
         }
         return fetch("POST", self.url, path, body, usual | (headers or {}))
+
+    def connect(self, raw):
+        """A socket that has sent these bytes to the proxy port."""
+        connection = socket.create_connection(("127.0.0.1", urlsplit(self.url).port), 60)
+        connection.sendall(raw)
+        return connection
 
     def admin(self, target, body=None, headers=None):
         return fetch("GET" if body is None else "POST", self.admin_url, target, body, headers)

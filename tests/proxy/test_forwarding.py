@@ -1,0 +1,83 @@
+"""What crosses the gateway, and where it goes."""
+
+import gzip
+import json
+import ssl
+
+import pytest
+import trustme
+
+from tests.support.gateways import EMAIL, fetch
+from tests.support.provider import Act
+
+
+def test_a_send_reaches_the_provider_as_it_came(serve, provider):
+    gateway = serve(upstream=f"{provider.url}/base/", prefix="/mail")
+    body = b'{ "to" : "grace@example.com", "n": 1.50 }'
+    headers = {"X-Note": "café", "Connection": "X-Hop", "X-Hop": "1", "Accept-Encoding": "br"}
+    gateway.send(body=body, path="/mail/%7Esend/u%40x?q=%2f&z=%zz", headers=headers)
+    (received,) = provider.received
+    assert (received.target, received.body) == ("/base/%7Esend/u%40x?q=%2f&z=%zz", body)
+    assert dict(received.headers) == {
+        "Host": f"127.0.0.1:{provider.port}",
+        "Authorization": "Bearer sk-test-4f9a",
+        "Content-Type": "application/json",
+        "Content-Length": str(len(body)),
+        "Idempotency-Key": "invoice-7",
+        "X-Note": "café",
+        "Accept-Encoding": "identity",
+    }
+
+
+def test_a_compressed_send_goes_as_it_is_and_matches_its_plain_twin(serve, provider):
+    gateway, packed = serve(), gzip.compress(json.dumps(EMAIL).encode())
+    assert gateway.send(body=packed, headers={"Content-Encoding": "gzip"}).said == "200 sent"
+    assert gateway.send().said == "200 replayed"
+    assert gateway.send("b", packed[:-9], headers={"Content-Encoding": "gzip"}).said == "200 sent"
+    assert [request.body for request in provider.posts] == [packed, packed[:-9]]
+
+
+def test_a_replay_is_readable_even_if_the_provider_compressed_its_answer(serve, provider):
+    gateway = serve()
+    provider.script(Act(200, gzip.compress(b'{"id":1}'), {"Content-Encoding": "gzip"}))
+    assert gateway.send().json == gateway.send().json == {"id": 1}
+
+
+def test_no_spelling_of_a_route_slips_past_it(serve, provider):
+    gateway = serve(routes=["/v3/*/messages"])
+    paths = ["/v3/a/messages", "/V3/A/Messages/", "//v3//a/%6Dessages"]
+    assert [gateway.send(path=path).said for path in paths] == ["200 sent", *["200 replayed"] * 2]
+    for path in ("/x/../v3/a/messages", "/v3/a/%2e/messages"):
+        assert gateway.send(path=path).said == "400 refused"
+    assert len(provider.posts) == 1
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT", "DELETE", "POST"])
+def test_other_traffic_is_streamed_past_the_body_limit(serve, provider, method):
+    gateway, body = serve({"limits": {"body": "1KB"}}, routes=["/send"]), bytes(1 << 20)
+    provider.otherwise = lambda request: Act(207, request.body)
+    answer = fetch(method, gateway.url, "/domains", body, {"Idempotency-Key": "k"})
+    assert (answer.said, answer.body == body, gateway.records()) == ("207 unprotected", True, [])
+
+
+def test_a_provider_is_chosen_by_host_then_by_the_longest_prefix(serve, provider):
+    places = {"a": {"prefix": "/mail"}, "b": {"prefix": "/mail/eu"}, "c": {"host": "ses.internal"}}
+    providers = {n: {"upstream": f"{provider.url}/{n}", **place} for n, place in places.items()}
+    gateway = serve({"providers": providers})
+    gateway.send("1", path="/mail/europe")
+    gateway.send("2", path="/mail/eu/send")
+    gateway.send("3", path="/mail/send", headers={"Host": "SES.internal:8080"})
+    assert gateway.send("4", path="/mailbox").said == "404 refused"
+    assert [r.target for r in provider.received] == ["/a/europe", "/b/send", "/c/mail/send"]
+
+
+def test_the_proxy_port_speaks_tls(serve, tmp_path):
+    authority, trusting = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(trusting)
+    pem = tmp_path / "gateway.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    gateway = serve({"tls": {"cert": str(pem), "key": str(pem)}})
+    sends = [
+        fetch("POST", gateway.url, "/", EMAIL, {"Idempotency-Key": "k"}, trusting) for _ in "12"
+    ]
+    assert [send.said for send in sends] == ["200 sent", "200 replayed"]
