@@ -1,0 +1,73 @@
+# An idempost configuration. `idempost check -c config.example.yaml` checks it, and
+# docs/configuration.md explains every setting. Only `providers` is required; the values shown for
+# the rest are the defaults.
+#
+# ${NAME}, ${NAME:-default} and ${file:PATH} expand inside any value.
+# A relative path starts at this file.
+
+listen: 127.0.0.1:8080        # Senders use this as their base URL.
+# tls: {cert: gateway.crt, key: gateway.key}   # For SDKs that insist on https.
+
+# A SQLite file serves one gateway. Replicas must share a postgresql:// URL.
+store: idempost.db
+
+drain: 25s                    # How long SIGTERM waits for the sends under way.
+
+admin:                        # The console, the API, /healthz, /readyz and /metrics.
+  listen: 127.0.0.1:8081
+  # token: ${IDEMPOST_ADMIN_TOKEN}   # Without one, the API works only on loopback.
+
+# alerts:
+#   webhook: ${ALERT_WEBHOOK} # Hears of uncertain sends, conflicts and outages.
+
+limits:
+  body: 64MB                  # One protected request, after inflating.
+  body_timeout: 60s
+  depth: 128                  # How deeply JSON may nest.
+  requests: 2000              # Under way at once.
+  buffered: 512MB             # All bodies in memory together.
+
+# Each API key is a team of its own, and teams do not see each other's idempotency keys. List the
+# old and the new API key together before you rotate one, or a retry across the change goes twice.
+# teams:
+#   billing:
+#     - ${BILLING_API_KEY}
+#     - ${file:/run/secrets/billing_next}
+#     - sha256:0f1e2d3c4b5a69788796a5b4c3d2e1f00f1e2d3c4b5a69788796a5b4c3d2e1f0
+
+providers:
+  # A preset knows its provider's address, routes, keys and errors: see docs/providers.
+  # A provider's name is part of every fingerprint, so keep it once it has live keys.
+  postmark:
+    preset: postmark
+    prefix: /postmark         # The base URL is http://127.0.0.1:8080/postmark
+
+  # A provider with no preset. It has no prefix or host, so it gets every other request.
+  mail:
+    upstream: http://127.0.0.1:8025   # This is `idempost sandbox`.
+
+    # Policies. Set here they hold for every route, and a route can set its own.
+    key: [header:Idempotency-Key, body:idempotency_key]
+    missing_key: forward      # Or reject; or content, for senders that cannot send a key.
+    mode: enforce             # Or observe, to count what it would do and change nothing.
+    ttl: 24h                  # Make it longer than any sender goes on retrying.
+    timeout: 60s              # How long to wait for the provider.
+    wait: 0s                  # How long a duplicate waits for the first request's answer.
+    retries: 0                # The gateway's own, only where they cannot send twice.
+    provider_remembers: 0s    # If the provider dedupes by the same key: for how long.
+    evidence: payload         # Or summary, or none: what a record keeps for an operator.
+
+    routes:                   # POSTs to these are protected. All else is forwarded as it is.
+      - /v1/emails
+
+      # Here a lost email is worse than a second one.
+      - {path: /v1/password-reset, on_uncertain: resend}
+
+      # This sender has no key, but its body names the event.
+      - path: /v1/receipts
+        key: ["template:receipt-{order.id}"]
+        ignore: [rendered_at]
+
+      # Each item is sent once, whatever batch a retry puts it in: see docs/batches.md.
+      - path: /v1/emails/batch
+        batch: {items: emails, results: data, failed: error}
