@@ -1,0 +1,29 @@
+# One gateway on SQLite. Other services of this project send to http://idempost:8080.
+#
+#   IDEMPOST_PRESET=resend IDEMPOST_ADMIN_TOKEN=... docker compose -f deploy/compose.yaml up -d
+name: idempost
+
+services:
+  idempost:
+    build: ..
+    image: idempost
+    environment:
+      IDEMPOST_PRESET: ${IDEMPOST_PRESET:-}
+      IDEMPOST_UPSTREAM: ${IDEMPOST_UPSTREAM:-}
+      # A published port cannot reach the container's loopback, and off it the API needs a token.
+      IDEMPOST_ADMIN_LISTEN: 0.0.0.0:8081
+      IDEMPOST_ADMIN_TOKEN: ${IDEMPOST_ADMIN_TOKEN:?set it to a long random string}
+    ports:
+      - 127.0.0.1:8080:8080
+      - 127.0.0.1:8081:8081
+    volumes:
+      - data:/data
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    restart: unless-stopped
+    # The drain of 25 s, and time to record it. The default of 10 s would cut sends short.
+    stop_grace_period: 35s
+
+volumes:
+  data:

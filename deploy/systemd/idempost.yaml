@@ -1,0 +1,6 @@
+# Goes in /etc/idempost/. config.example.yaml shows every setting.
+store: /var/lib/idempost/idempost.db
+drain: 25s  # Keep TimeoutStopSec, in the unit, 10 s above this.
+providers:
+  mail:
+    preset: resend
