@@ -1,0 +1,1 @@
+"""Checks of the promise (`scripts/drill`) and of its cost (`scripts/benchmark`)."""

@@ -1,0 +1,75 @@
+"""A provider that fails in every way that a real one does, and counts what it delivers."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Callable
+from enum import Enum, auto
+
+from aiohttp import web
+
+_LONGEST_DELAY = 0.02
+
+
+class Act(Enum):
+    ACCEPT = auto()
+    RATE_LIMIT = auto()
+    UNAVAILABLE = auto()
+    FAIL = auto()
+    DROP = auto()
+    # To a caller, these two look just like the two above.
+    ACCEPT_THEN_FAIL = auto()
+    ACCEPT_THEN_DROP = auto()
+
+
+PERCENT = {
+    Act.ACCEPT: 84,
+    Act.RATE_LIMIT: 4,
+    Act.UNAVAILABLE: 4,
+    Act.FAIL: 2,
+    Act.DROP: 2,
+    Act.ACCEPT_THEN_FAIL: 2,
+    Act.ACCEPT_THEN_DROP: 2,
+}
+
+
+class FaultyProvider:
+    def __init__(
+        self, seed: int, remembers: bool, heard: Callable[[web.BaseRequest], None]
+    ) -> None:
+        """`heard` is called with each request, after any delivery and before the answer."""
+        self._seed, self._remembers, self._heard = seed, remembers, heard
+        self._keys: set[str] = set()
+        # All by email, which it knows by the recipient and not by any key.
+        self.requests: Counter[str] = Counter()
+        self.delivered: Counter[str] = Counter()
+        self.confirmed: set[str] = set()  # It answered with a success.
+
+    async def handle(self, request: web.BaseRequest) -> web.Response:
+        try:
+            email = (await request.json())["to"].partition("@")[0]
+        except ConnectionError:  # The caller was killed halfway through its request.
+            return web.Response(status=400)
+        self.requests[email] += 1
+        # Seeded for each try, so that the order of arrival changes no email's faults.
+        dice = random.Random(f"{self._seed} provider {email} {self.requests[email]}")
+        (act,) = dice.choices(list(PERCENT), list(PERCENT.values()))
+        if act in (Act.ACCEPT, Act.ACCEPT_THEN_FAIL, Act.ACCEPT_THEN_DROP):
+            self._deliver(email, request.headers["Idempotency-Key"])
+        self._heard(request)
+        await asyncio.sleep(dice.uniform(0, _LONGEST_DELAY))
+
+        if act is Act.ACCEPT:
+            self.confirmed.add(email)
+            return web.json_response({"id": f"message-of-{email}"})
+        if act in (Act.RATE_LIMIT, Act.UNAVAILABLE):
+            status = 429 if act is Act.RATE_LIMIT else 503
+            return web.Response(status=status, headers={"Retry-After": "1"})
+        if act in (Act.DROP, Act.ACCEPT_THEN_DROP) and request.transport:
+            request.transport.abort()
+        return web.Response(status=500)
+
+    def _deliver(self, email: str, key: str) -> None:
+        if not (self._remembers and key in self._keys):
+            self.delivered[email] += 1
+        self._keys.add(key)

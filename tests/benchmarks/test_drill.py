@@ -1,0 +1,82 @@
+import asyncio
+from collections import Counter
+
+import pytest
+
+from benchmarks.drill.run import Drill
+from benchmarks.drill.tally import count
+
+SHORT = {"seed": 7, "emails": 200, "kills": 2}
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+async def test_faults_and_kills_send_nothing_twice_and_lose_nothing_unseen(
+    store, request, tmp_path
+):
+    server = store == "postgres" and request.getfixturevalue("postgres")
+    drills = [
+        Drill(**SHORT, remembers=remembers, database=server.new_database() if server else None)
+        for remembers in (False, True)
+    ]
+    # Side by side, since most of a short run is waiting for a restart or a lease.
+    forgetting, remembering = await asyncio.gather(*(drill.run(tmp_path) for drill in drills))
+
+    for tally in (forgetting, remembering):
+        assert (tally.sent_twice, tally.swallowed, tally.unlisted) == ([], [], [])
+        assert tally.kills > 0
+    assert set(forgetting.held) & set(forgetting.delivered)
+    assert set(forgetting.delivered) - set(forgetting.held)
+    assert remembering.held == []
+    assert len(remembering.delivered) == SHORT["emails"]
+
+
+async def test_the_same_drill_sees_a_bare_proxy_send_twice(tmp_path):
+    tally = await Drill(**SHORT, remembers=False, protected=False).run(tmp_path)
+
+    assert tally.sent_twice
+    assert len(tally.delivered) == SHORT["emails"]
+
+
+def tally_of_one(delivered, confirmed, succeeded, state):
+    return count(
+        ["a"],
+        delivered=Counter(a=delivered),
+        confirmed={"a"} if confirmed else set(),
+        succeeded={"a"} if succeeded else set(),
+        states={"a": state} if state else {},
+        kills=1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("delivered", "confirmed", "succeeded", "state", "failures"),
+    [
+        (1, True, True, "sent", []),
+        (1, False, False, "uncertain", []),
+        (0, False, False, "uncertain", []),
+        (2, True, True, "sent", ["sent twice"]),
+        (0, False, True, "uncertain", ["swallowed"]),
+        (0, False, False, None, ["swallowed", "in doubt and not listed"]),
+        (1, False, False, "in_flight", ["in doubt and not listed"]),
+        (1, False, True, "sent", ["in doubt and not listed"]),
+        (1, True, True, None, ["in doubt and not listed"]),
+    ],
+)
+def test_each_broken_promise_fails_the_drill(delivered, confirmed, succeeded, state, failures):
+    tally = tally_of_one(delivered, confirmed, succeeded, state)
+
+    found = Drill(**SHORT, remembers=False).failures(tally)
+
+    assert found == [f"1 {failure}, such as a" for failure in failures]
+
+
+def test_a_held_email_fails_the_drill_where_the_provider_remembers_keys():
+    (failure,) = Drill(**SHORT, remembers=True).failures(tally_of_one(1, False, False, "uncertain"))
+
+    assert "held" in failure
+
+
+def test_a_bare_proxy_without_duplicates_fails_the_drill():
+    drill = Drill(**SHORT, remembers=False, protected=False)
+
+    assert drill.failures(tally_of_one(1, True, True, None))
