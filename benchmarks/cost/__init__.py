@@ -1,0 +1,1 @@
+"""The benchmarks: what the gateway costs in time and memory."""
