@@ -45,19 +45,21 @@ def million(bench: Bench) -> Iterator[Row]:
             loads = Load(full, provider), Load(empty, provider)
             for load in loads:
                 load.warm_up()
-            before = _older_than(border, store)
+            before = _count_before(border, "created_at", store)
             turns = {
                 "full": partial(_alone, loads[0], empty, bench.seconds),
                 "empty": partial(_alone, loads[1], full, bench.seconds),
             }
             rates = bench.interleave(turns, "{:,.0f}/s")
-            left = _older_than(border, store)
+            left = _count_before(border, "created_at", store)
+            overdue = _count_before(time.time(), "expires_at", store)
             require(0 < left < before, "the sweeper was not at work throughout")
 
             of = f"the empty store's {median(rates['empty']):,.0f}/s"
             what = f"First sends, {bench.records:,} live records"
             yield ratio_row(what, rates["full"], rates["empty"], of, at_least=0.8)
-            yield Row("  the store", f"{size:,.0f} MB; {before - left:,} swept during the rounds")
+            yield Row("  the file", f"{size:,.0f} MB")
+            yield Row("  the sweeper", f"deleted {before - left:,}; {overdue:,} were still due")
             yield from _searches(bench, full, border)
 
 
@@ -67,9 +69,9 @@ def _alone(load: Load, other: Gateway, seconds: int) -> float:
         return load.rate(seconds)
 
 
-def _older_than(moment: float, store: Path) -> int:
+def _count_before(moment: float, column: str, store: Path) -> int:
     with closing(sqlite3.connect(f"{store.as_uri()}?mode=ro", uri=True)) as database:
-        sql = "SELECT count(*) FROM idempost_records WHERE created_at < ?"
+        sql = f"SELECT count(*) FROM idempost_records WHERE {column} < ?"
         return int(database.execute(sql, [moment]).fetchone()[0])
 
 
