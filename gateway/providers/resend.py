@@ -17,8 +17,8 @@ def _error(problem: Problem, _path: str) -> Answer:
     return json_answer(problem.http_status, error)
 
 
-def _stand_in(receipt: Receipt) -> Answer:
-    sent = {"id": receipt.id}
+def stand_in(receipt: Receipt, id_field: str = "id") -> Answer:
+    sent = {id_field: receipt.id}
     if receipt.message.path.endswith("/batch"):
         return json_answer(200, {"data": [sent for _ in elements(receipt.message.body)]})
     return json_answer(200, sent)
@@ -38,5 +38,5 @@ PRESET = Preset(
     ),
     remembered_key=KEY_HEADER,
     error=_error,
-    stand_in=_stand_in,
+    stand_in=stand_in,
 )

@@ -1,16 +1,8 @@
 """useSend. Its errors already have the gateway's own shape."""
 
-from gateway.message.answer import Answer, json_answer
 from gateway.policy import DAY, KEY_HEADER, Policy
-from gateway.providers.preset import Preset, Receipt, elements
-
-
-def _stand_in(receipt: Receipt) -> Answer:
-    sent = {"emailId": receipt.id}
-    if receipt.message.path.endswith("/batch"):
-        return json_answer(200, {"data": [sent for _ in elements(receipt.message.body)]})
-    return json_answer(200, sent)
-
+from gateway.providers import resend
+from gateway.providers.preset import Preset
 
 PRESET = Preset(
     "usesend",
@@ -18,6 +10,6 @@ PRESET = Preset(
     routes={"/api/v1/emails": {}, "/api/v1/emails/batch": {}},
     policy=Policy(key=(KEY_HEADER,), provider_remembers=DAY),
     remembered_key=KEY_HEADER,
-    stand_in=_stand_in,
+    stand_in=lambda receipt: resend.stand_in(receipt, "emailId"),
     item_stand_in=lambda receipt: {"emailId": receipt.id},
 )
