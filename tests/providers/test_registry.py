@@ -1,5 +1,7 @@
 """What several presets share."""
 
+from pathlib import Path
+
 import pytest
 
 from gateway.providers.registry import PRESETS
@@ -7,6 +9,7 @@ from tests.support.background import in_thread
 from tests.support.gateways import EMAIL
 from tests.support.provider import Act, gated
 
+DOCS = Path(__file__).parents[2] / "docs" / "providers"
 ANSWER_409 = ["notix", "resend", "senddart", "usesend"]
 REMEMBER_THE_HEADER = [*ANSWER_409, "sparkpost"]
 REMEMBER_NO_HEADER = sorted(PRESETS.keys() - {*REMEMBER_THE_HEADER, "ses"})
@@ -115,3 +118,10 @@ def test_no_shape_of_body_trips_a_preset(serve, provider, preset):
             assert gateway.send(f"{path}{number}", body, path).status != 500
     assert len(provider.posts) == len(bodies) * len(routes(preset))
     assert gateway.logged("fault") == []
+
+
+@pytest.mark.parametrize("preset", PRESETS.values(), ids=PRESETS)
+def test_each_preset_has_a_page_that_names_its_upstream(preset):
+    assert f"]({preset.name}.md)" in (DOCS / "README.md").read_text()
+    upstream = (preset.upstream or "upstream").format(region="REGION")
+    assert f"`{upstream}`" in (DOCS / f"{preset.name}.md").read_text()
