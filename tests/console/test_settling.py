@@ -119,16 +119,15 @@ def test_a_selection_is_listed_first_and_only_it_is_released_and_resent(serve, p
     expect(dialog.locator("li code")).to_have_text(["one", "three"])
     assert set(states(gateway).values()) == {"uncertain"}
     confirm(dialog, "2 done.")
-    dialog.get_by_role("link", name="Go on to resend").click()
-    expect(page.locator(".row .badge")).to_have_text(["Released", "Released"])
+    assert len(provider.posts) == 3
 
-    page.get_by_label("Select all").check()
-    confirm(begin(page, "Resend (2)", credential=API_KEY), "2 done.")
+    begin(page, "Go on to resend", credential=API_KEY)
+    expect(dialog.locator("li code")).to_have_text(["one", "three"])
+    confirm(dialog, "2 done.")
     close(dialog)
 
-    expect(page.locator(".row .how small")).to_have_text(["Resend tried", "Resend tried"])
-    resent = sorted(request.headers["Idempotency-Key"] for request in provider.posts[3:])
-    assert resent == ["one", "three"]
+    expect(page.locator(".row code")).to_have_text(["two"])
+    assert [sent.headers["Idempotency-Key"] for sent in provider.posts[3:]] == ["one", "three"]
     assert states(gateway) == {"one": "sent", "two": "uncertain", "three": "sent"}
 
 

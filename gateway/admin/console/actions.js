@@ -1,7 +1,8 @@
 // What an operator can do to a record.
 //
 // `name` is the action's entry in a record's `objections`, and `selects` the state of the records
-// that it covers in a selection. `perform` resolves to {ok, text, detail}.
+// that it covers in a selection. `perform` resolves to {ok, text, detail}. `next` is offered
+// afterwards, for the same records.
 
 import * as api from "./api.js";
 
@@ -44,7 +45,8 @@ export const ACTIONS = [
     when: "If it must be sent again.",
     effect: "The key is freed for a retry or a resend. Nothing is sent yet.",
     risk: "If it did go out, or a slow provider still delivers it, that makes a second email.",
-    perform: resolving("released", "Released. Unless the sender retries, resend it."),
+    perform: resolving("released", "Released, for a retry or a resend."),
+    next: "resend",
   },
   {
     name: "resend",
@@ -53,8 +55,8 @@ export const ACTIONS = [
     when: "If the sender will not retry.",
     effect: "The kept request goes to the provider now, under the same key.",
     risk:
-      "A retry or resend since the release is not repeated, unless its own record has expired" +
-      " (after ttl, 24 hours by default).",
+      "If a retry or a resend has gone out since the release, nothing is sent, unless that was" +
+      " longer ago than ttl (24 hours by default).",
     perform: resend,
   },
 ];

@@ -1,6 +1,7 @@
 // The dialog before an action: what it covers, what it will do, a note; and then how each went.
 
-import { linkTo, refresh } from "./address.js";
+import { ACTIONS } from "./actions.js";
+import { refresh } from "./address.js";
 import { button, byId, fill, h } from "./dom.js";
 import { badge, count, recipients } from "./words.js";
 
@@ -12,19 +13,21 @@ export function confirmAction(action, records) {
   const progress = h("p.progress", { role: "status" });
   const cancel = button("plain", "Cancel", () => dialog.close());
   const submit = h("button.primary", action.label);
+  const next = ACTIONS.find(({ name }) => name === action.next);
+  const onward = Object.assign(button("plain", `Go on to ${action.next}`, goOn), { hidden: true });
   const form = h("form",
     h("h2", { id: "confirm-title" }, `${action.label}: ${count(records.length, "record")}`),
     h("p", action.effect),
     h("p.notice", action.risk),
     h("ul.covered", { ariaLabel: "What this covers" }, records.map((r, n) => line(r, results[n]))),
     fields,
-    h("footer", progress, cancel, submit));
+    h("footer", progress, cancel, onward, submit));
   const done = new Set();
   let work;
 
   // Closing the dialog stops the work after the record that is under way.
   async function perform(given) {
-    fields.disabled = submit.disabled = true;
+    fields.disabled = submit.disabled = onward.hidden = true;
     fill(cancel, "Stop").focus();
     for (const [n, record] of records.entries()) {
       if (done.has(record)) continue;
@@ -47,10 +50,12 @@ export function confirmAction(action, records) {
     fields.disabled = submit.disabled = false;
     form.classList.toggle("finished", !left);
     form.querySelector(".result .bad")?.scrollIntoView({ block: "nearest" });
-    if (action.name === "released" && done.size > 1) {
-      const href = linkTo({ state: "released" });
-      progress.append(" ", h("a", { href, onclick: () => dialog.close() }, "Go on to resend"));
-    }
+    onward.hidden = !(next && done.size);
+  }
+
+  function goOn() {
+    refresh();
+    confirmAction(next, [...done]);
   }
 
   form.onsubmit = (event) => {

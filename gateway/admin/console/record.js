@@ -46,7 +46,7 @@ function render(record) {
       To: record.to.join(", "),
       Subject: record.subject,
       "First try": [exact(record.created_at), ", ", ago(record.created_at)],
-      Provider: [record.provider, " ", h("code", record.route)],
+      Provider: record.provider,
       Team: record.team,
       "Message id": record.message_id && h("code", record.message_id),
     }),
@@ -59,6 +59,7 @@ function render(record) {
     section("Record",
       facts({
         Id: h("code", record.id),
+        Route: h("code", record.route),
         Expires: record.expires_at ? exact(record.expires_at) : "No expiry is set",
       })),
   ];
