@@ -1,0 +1,50 @@
+"""Takes docs/console.png from a real gateway: python -m scripts.screenshot"""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.support.browser import chromium
+from tests.support.gateways import API_KEY, ThreadGateway
+from tests.support.held import hold
+from tests.support.provider import Act, FakeProvider, gated
+
+_PICTURE = Path(__file__).parent.parent / "docs" / "console.png"
+_ERROR = Act(500, {"message": "Internal server error", "request_id": "req_8f31c2"})
+_SENDS = (
+    ("receipts", "receipt-1042", "ada@example.com", "Your receipt for order 1042", gated()),
+    ("receipts", "receipt-1043", "grace@example.com", "Your receipt for order 1043", _ERROR),
+    ("receipts", "invoice-2291", "alan@example.com", "Invoice 2291 is due", _ERROR),
+    ("accounts", "reset-7c1e90", "edsger@example.com", "Reset your password", Act(drop=True)),
+    ("receipts", "refund-0387", "barbara@example.com", "We have refunded you", _ERROR),
+    ("accounts", "welcome-5518", "donald@example.com", "Welcome aboard", Act(drop=True)),
+    ("receipts", "receipt-1051", "frances@example.com", "Your receipt for order 1051", gated()),
+)
+
+
+def main() -> None:
+    with ExitStack() as stack:
+        provider = FakeProvider()
+        stack.callback(provider.close)
+        providers = {
+            name: {"upstream": provider.url, "prefix": f"/{name}", "timeout": "2s"}
+            for name in ("receipts", "accounts")
+        }
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        gateway = ThreadGateway(folder, {"providers": providers, "teams": {"shop": [API_KEY]}})
+        stack.callback(gateway.start().stop)
+        for name, key, to, subject, act in _SENDS:
+            email = {"to": to, "subject": subject}
+            hold(gateway, provider, key, email, act, path=f"/{name}/v1/emails")
+
+        browser = stack.enter_context(chromium())
+        page = browser.new_page(viewport={"width": 1280, "height": 850}, device_scale_factor=1.5)
+        page.goto(gateway.admin_url)
+        page.get_by_role("link", name="receipt-1043").click()
+        page.get_by_text("What you can do").wait_for()
+        page.mouse.move(0, 0)
+        page.screenshot(path=_PICTURE)
+
+
+if __name__ == "__main__":
+    main()
