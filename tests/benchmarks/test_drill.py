@@ -6,7 +6,8 @@ import pytest
 from benchmarks.drill.run import Drill
 from benchmarks.drill.tally import count
 
-SHORT = {"seed": 7, "emails": 200, "kills": 2}
+# One kill, since on PostgreSQL each means waiting for a lease to lapse.
+SHORT = {"seed": 7, "emails": 200, "kills": 1}
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
