@@ -54,8 +54,6 @@ NO_FIELDS = Form()
 
 
 def parse_urlencoded(raw: bytes) -> Form:
-    if not raw:
-        return NO_FIELDS
     pieces = raw.split(b"&", MAX_FIELDS)
     pairs = [piece.partition(b"=") for piece in pieces[:MAX_FIELDS] if piece]
     fields = tuple(FormField(_text(_unquote(name)), _unquote(value)) for name, _, value in pairs)
@@ -78,7 +76,14 @@ def parse_multipart(raw: bytes, boundary: str) -> Form | None:
                     fields.append(FormField(name, b"".join(chunks), _own_headers(name, segment)))
     except (MultipartError, UnicodeError):
         return None
-    return Form(tuple(fields), boundary)
+    return Form(tuple(fields), boundary, exact=_is_all_parts(raw, f"--{boundary}".encode()))
+
+
+def _is_all_parts(raw: bytes, delimiter: bytes) -> bool:
+    """The parser skips any text before and after the parts, where a provider might find fields."""
+    closing = b"\r\n%b--" % delimiter
+    after = raw[raw.find(closing) + len(closing) :]
+    return raw.lstrip().startswith(delimiter + b"\r\n") and not after.strip()
 
 
 def _own_headers(name: str, segment: MultipartSegment) -> tuple[tuple[str, str], ...]:

@@ -4,7 +4,7 @@ import gzip
 import zlib
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from gateway.message import compression
@@ -37,6 +37,8 @@ def assert_content_counts(raw, fingerprint):
 
 @fuzz
 @given(damaged(multipart(FIELDS)[0]))
+@example(b"SECRET\r\n" + multipart(FIELDS[:1])[0])
+@example(multipart(FIELDS[:1])[0] + multipart(FIELDS)[0])
 def test_a_damaged_multipart_form(raw):
     assert_content_counts(raw, lambda body: digest(body, multipart(FIELDS)[1]))
 
