@@ -41,7 +41,7 @@ def pack(
             request = _with(request, source, "")
     headers = [
         (str(name), value)
-        for name, value in crossing.for_provider(request.headers)
+        for name, value in crossing.for_provider(request.headers).items()
         if name.lower() not in secret_names
         and (name.lower() in key_names or not _SECRET_NAME.search(name))
     ]

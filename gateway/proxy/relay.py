@@ -2,14 +2,13 @@
 
 import asyncio
 
-import aiohttp
 from aiohttp import web
 
 from gateway.message.request import Request
 from gateway.outcome import Status
 from gateway.proxy.intake import Ticket
 from gateway.upstream import headers as crossing
-from gateway.upstream.attempt import NoAnswer
+from gateway.upstream.attempt import NoAnswer, Response
 from gateway.upstream.client import Upstream
 
 
@@ -19,11 +18,12 @@ async def relay(
     """Whatever part of the body has not been read is streamed too."""
     outgoing = web.StreamResponse()
 
-    async def deliver(response: aiohttp.ClientResponse) -> web.StreamResponse:
+    async def deliver(response: Response) -> web.StreamResponse:
         outgoing.set_status(response.status)
         outgoing.headers.extend(crossing.for_caller(response.headers))
         outgoing.headers["Idempotency-Status"] = Status.UNPROTECTED
-        outgoing.content_length = response.content_length
+        if length := response.headers.get("Content-Length"):
+            outgoing.content_length = int(length)
         await outgoing.prepare(incoming)
         async for chunk in response.content.iter_any():
             await outgoing.write(chunk)

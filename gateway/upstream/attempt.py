@@ -1,20 +1,29 @@
-"""Telling "not sent" from "unknown".
+"""One request on one connection, and telling "not sent" from "unknown".
 
-The type of a client's exception cannot: aiohttp raises a connect error after a request that it
-delivered and then tried again, and the same timeout for a full pool as for a silent provider.
-One fact can: whether this attempt ever had a connection.
+The type of an exception cannot tell them apart: a full pool and a silent provider end in the same
+timeout. One fact can: whether the attempt ever had a connection.
+
+This uses aiohttp's pool, writer and parser without its session, which repeats some requests by
+itself, hides the connection, and costs as much as all the rest of an attempt.
 """
 
 import asyncio
 import socket
 import struct
+from collections.abc import AsyncIterable
 from contextlib import suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, StreamWriter
+from multidict import CIMultiDict, CIMultiDictProxy
+
+Body = bytes | AsyncIterable[bytes]
+
+_LONGEST_HEADER = 65536
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,53 +33,93 @@ class NoAnswer:
     cause: str  # Safe to show: it never quotes the request.
 
 
+class Response(NamedTuple):
+    """An answer whose body is still to be read."""
+
+    status: int
+    headers: CIMultiDictProxy[str]
+    content: aiohttp.StreamReader
+
+
 class Attempt:
-    """One request, on at most one connection."""
+    """Set `connection`, call `exchange`, read the body, and always `end` it."""
 
-    __slots__ = ("connection", "timed_out", "timeout")
+    __slots__ = ("_upload", "connection", "timeout")
 
-    def __init__(self) -> None:
+    def __init__(self, deadline: float) -> None:
+        self.timeout = asyncio.timeout_at(deadline)
         self.connection: Connection | None = None
-        self.timeout = asyncio.timeout(None)
-        self.timed_out = False
+        self._upload: asyncio.Task[bool] | None = None
+
+    async def exchange(
+        self, method: str, target: str, headers: CIMultiDict[str], body: Body
+    ) -> Response:
+        protocol = self.connection and self.connection.protocol
+        assert protocol is not None
+        protocol.set_response_params(
+            skip_payload=method == "HEAD",
+            read_until_eof=True,
+            auto_decompress=False,
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
+        )
+        writer = StreamWriter(protocol, asyncio.get_running_loop())
+        writer.chunked = "Transfer-Encoding" in headers
+        await writer.write_headers(f"{method} {target} HTTP/1.1", headers)
+        if isinstance(body, bytes):
+            await writer.write_eof(body)
+        else:  # A provider may answer, with a 413 say, and read no more.
+            self._upload = asyncio.create_task(_upload(body, writer, protocol))
+        while True:
+            head, content = await protocol.read()
+            if head.code >= 200 or head.code == 101:
+                return Response(head.code, head.headers, content)
 
     def expire(self) -> None:
-        if self.timed_out:
+        if not self.timeout.expired():
+            self.timeout.reschedule(0)
+
+    def end(self, *, answered: bool) -> None:
+        if self.connection is None:
             return
-        self.timed_out = True
-        self.timeout.reschedule(0)
-        # Closing would go on flushing the request, to arrive after the caller was told of a
-        # timeout. A reset discards it. There is no transport once it is back in the pool.
-        if self.connection and (transport := self.connection.transport):
-            if own_socket := transport.get_extra_info("socket"):
-                with suppress(OSError):
-                    no_linger = struct.pack("ii", 1, 0)
-                    own_socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
-            transport.abort()
+        upload = self._upload
+        if answered and (upload is None or (upload.done() and upload.result())):
+            self.connection.release()
+            return
+        if upload:
+            upload.cancel()
+        if transport := self.connection.transport:
+            _reset(transport)
+        self.connection.close()
 
     def failure(self, error: Exception) -> NoAnswer:
         connected = self.connection is not None
-        if self.timed_out or isinstance(error, TimeoutError):
+        if isinstance(error, TimeoutError):
             return NoAnswer(connected, True, "timed out" if connected else "no connection in time")
         return NoAnswer(connected, False, _cause(error))
 
 
-current_attempt: ContextVar[Attempt] = ContextVar("current_attempt")
+async def _upload(
+    body: AsyncIterable[bytes], writer: StreamWriter, protocol: ResponseHandler
+) -> bool:
+    """Whether all of it was written."""
+    try:
+        async for piece in body:
+            await writer.write(piece)
+        await writer.write_eof()
+    except Exception:
+        protocol.set_exception(ConnectionResetError())  # No answer will come to half a request.
+        return False
+    return True
 
 
-class _SecondConnectionError(Exception):
-    pass
-
-
-class OneShotConnector(aiohttp.TCPConnector):
-    """Notes each attempt's connection, and refuses it another: aiohttp repeats some requests."""
-
-    async def connect(self, *arguments: Any, **options: Any) -> Connection:
-        attempt = current_attempt.get()
-        if attempt.connection is not None:
-            raise _SecondConnectionError
-        attempt.connection = await super().connect(*arguments, **options)
-        return attempt.connection
+def _reset(transport: asyncio.Transport) -> None:
+    """Closing would go on flushing the request, to arrive after the caller heard of a timeout."""
+    if own_socket := transport.get_extra_info("socket"):
+        with suppress(OSError):
+            no_linger = struct.pack("ii", 1, 0)
+            own_socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+    transport.abort()
 
 
 def _cause(error: Exception) -> str:
@@ -87,8 +136,8 @@ def _cause(error: Exception) -> str:
             return "the proxy cannot be reached"
         case aiohttp.ClientConnectorError():
             return (error.os_error.strerror or "no connection").partition(" (")[0].lower()
-        case aiohttp.ClientResponseError():
+        case aiohttp.ClientResponseError() | HttpProcessingError():
             return "its answer is not valid HTTP"
-        case aiohttp.ClientError() | OSError() | _SecondConnectionError():
+        case aiohttp.ClientError() | aiohttp.EofStream() | OSError():
             return "the connection was lost"
     return type(error).__name__

@@ -1,43 +1,26 @@
 """The client for one provider. It never repeats a request, follows a redirect or keeps a cookie."""
 
 import asyncio
-import io
-import ssl
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol, TypeVar
 
-import aiohttp
-from yarl import URL
+from multidict import CIMultiDict
 
 from gateway.message import compression
 from gateway.message.answer import Answer
 from gateway.message.errors import TooLargeError
 from gateway.message.request import Request
 from gateway.upstream import headers as crossing
-from gateway.upstream.attempt import Attempt, NoAnswer, OneShotConnector, current_attempt
+from gateway.upstream.attempt import Attempt, Body, NoAnswer, Response
+from gateway.upstream.pool import Link, Pool
 
 T = TypeVar("T")
 HeaderPairs = list[tuple[str, str]]
 
 MAX_ANSWER = 4 << 20
-_CONNECT_SECONDS = 10
-# A request that meets the provider closing an idle connection is unknown, like any other loss.
-# So connections are dropped well before any provider would drop them.
-_IDLE_SECONDS = 1
-_LARGE_BODY = 1 << 18
-
-
-@dataclass(frozen=True, slots=True)
-class Link:
-    """How to reach a provider."""
-
-    url: str  # With no trailing slash.
-    connections: int = 256
-    ca_file: Path | None = None
-    proxy: str | None = None
+# A body up to this size is written at once, which never has to wait for the provider.
+_PIECE = 1 << 15
 
 
 class SigningError(Exception):
@@ -51,52 +34,37 @@ class Signer(Protocol):
 
 class Upstream:
     def __init__(self, link: Link, signer: Signer | None = None) -> None:
-        self._link, self._signer = link, signer
+        self._url, self._pool, self._signer = link.url, Pool(link), signer
         self._loop = asyncio.get_running_loop()
         self._attempts: set[Attempt] = set()
         self._ended = False
-        self._session = aiohttp.ClientSession(
-            connector=OneShotConnector(
-                limit=link.connections,
-                keepalive_timeout=_IDLE_SECONDS,
-                ssl=ssl.create_default_context(cafile=link.ca_file) if link.ca_file else True,
-            ),
-            proxy=link.proxy,
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            auto_decompress=False,
-            max_line_size=65536,
-            max_field_size=65536,
-        )
 
     async def call(self, request: Request, deadline: float) -> Answer | NoAnswer:
         """The whole answer, uncompressed. `deadline` is on the event loop's clock."""
-        headers = [h for h in crossing.for_provider(request.headers) if not _asks_encoding(h[0])]
-        headers.append(("Accept-Encoding", "identity"))
+        headers = crossing.for_provider(request.headers)
+        headers["Accept-Encoding"] = "identity"
         # A status is an answer even if its body never ends, so it is kept before the body is read.
-        heard: list[Answer] = []
+        answer: Answer | None = None
 
-        async def read(response: aiohttp.ClientResponse) -> Answer:
-            heard.append(Answer(response.status, _plain_headers(response), b"", readable=False))
+        async def read(response: Response) -> Answer:
+            nonlocal answer
+            answer = Answer(response.status, _plain_headers(response), b"", readable=False)
             if (body := await _plain_body(response)) is not None:
-                heard[0].body, heard[0].readable = body, True
-            return heard[0]
+                answer.body, answer.readable = body, True
+            return answer
 
         ended = await self._attempt(request, headers, None, deadline, read)
-        return heard[0] if heard else ended
+        return answer or ended
 
     async def relay(
         self,
         request: Request,
         upload: AsyncIterable[bytes] | None,
         deadline: float,
-        deliver: Callable[[aiohttp.ClientResponse], Awaitable[T]],
+        deliver: Callable[[Response], Awaitable[T]],
     ) -> T | NoAnswer:
         """Streams `upload`, if given, in place of the body, and hands the answer to `deliver`."""
         headers = crossing.for_provider(request.headers)
-        if upload is not None and (length := request.headers.get("Content-Length")):
-            headers.append(("Content-Length", length))
         return await self._attempt(request, headers, upload, deadline, deliver)
 
     def end_attempts(self) -> None:
@@ -106,63 +74,82 @@ class Upstream:
             attempt.expire()
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._pool.close()
 
     async def _attempt(
         self,
         request: Request,
-        headers: HeaderPairs,
+        headers: CIMultiDict[str],
         upload: AsyncIterable[bytes] | None,
         deadline: float,
-        use: Callable[[aiohttp.ClientResponse], Awaitable[T]],
+        use: Callable[[Response], Awaitable[T]],
     ) -> T | NoAnswer:
         # Checked first, because a pooled connection would be written to before any timer fires.
         if self._ended or self._loop.time() >= deadline:
             return NoAnswer(connected=False, timed_out=True, cause="no time was left to try")
-        attempt = Attempt()
-        current_attempt.set(attempt)
+        attempt, answered = Attempt(deadline), False
         self._attempts.add(attempt)
-        timer = self._loop.call_at(deadline, attempt.expire)
         try:
             async with attempt.timeout:
-                url, body = self._link.url + request.target, request.body
                 if self._signer:
-                    sign = self._signer.sign
-                    headers = await asyncio.to_thread(sign, request.method, url, headers, body)
-                async with self._session.request(
-                    request.method,
-                    URL(url, encoded=True),
-                    headers=headers,
-                    # A large body goes in pieces, so that other requests get their turns.
-                    data=upload or (io.BytesIO(body) if len(body) > _LARGE_BODY else body or None),
-                    allow_redirects=False,
-                ) as response:
-                    return await use(response)
+                    headers = await self._signed(self._signer, request, headers)
+                attempt.connection = await self._pool.take()
+                target = self._pool.base + request.target
+                if not target.startswith(("/", "http")):  # A prefix was the whole path.
+                    target = f"/{target}"
+                framed = self._pool.headers.copy()
+                framed.extend(headers)
+                body = _framed(request, upload, framed)
+                result = await use(await attempt.exchange(request.method, target, framed, body))
+            answered = True
         except SigningError as error:
             return NoAnswer(connected=False, timed_out=False, cause=str(error))
         except Exception as error:
             return attempt.failure(error)
         finally:
-            timer.cancel()
             self._attempts.discard(attempt)
+            attempt.end(answered=answered)
+        return result
+
+    async def _signed(
+        self, signer: Signer, request: Request, headers: CIMultiDict[str]
+    ) -> CIMultiDict[str]:
+        signing = request.method, self._url + request.target, [*headers.items()], request.body
+        return CIMultiDict(await asyncio.to_thread(signer.sign, *signing))
 
 
-def _asks_encoding(name: str) -> bool:
-    return name.lower() == "accept-encoding"
+def _framed(
+    request: Request, upload: AsyncIterable[bytes] | None, headers: CIMultiDict[str]
+) -> Body:
+    """The body to write. Adds the header that says where it ends."""
+    if upload is None:
+        if request.body or request.method not in ("GET", "HEAD", "OPTIONS"):
+            headers["Content-Length"] = str(len(request.body))
+        return request.body if len(request.body) <= _PIECE else _pieces(request.body)
+    if length := request.headers.get("Content-Length"):
+        headers["Content-Length"] = length
+    else:
+        headers["Transfer-Encoding"] = "chunked"
+    return upload
 
 
-def _plain_headers(response: aiohttp.ClientResponse) -> tuple[tuple[str, str], ...]:
+async def _pieces(body: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(body), 8 * _PIECE):
+        yield body[start : start + 8 * _PIECE]
+
+
+def _plain_headers(response: Response) -> tuple[tuple[str, str], ...]:
     headers = crossing.for_caller(response.headers)
     if "Content-Encoding" in response.headers:
         return tuple(header for header in headers if header[0].lower() != "content-encoding")
     return headers
 
 
-async def _plain_body(response: aiohttp.ClientResponse) -> bytes | None:
+async def _plain_body(response: Response) -> bytes | None:
     chunks, size = [], 0
-    while chunk := await response.content.readany():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > MAX_ANSWER:
+    while not response.content.at_eof():
+        chunks.append(await response.content.readany())
+        if (size := size + len(chunks[-1])) > MAX_ANSWER:
             return None
     body = b"".join(chunks)
     # Some providers compress even when asked not to.

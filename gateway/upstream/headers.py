@@ -2,6 +2,8 @@
 
 import re
 
+from multidict import CIMultiDict
+
 from gateway.message.answer import HeaderList
 from gateway.message.request import Headers
 
@@ -25,24 +27,19 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _RAW_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
-def for_provider(headers: Headers) -> list[tuple[str, str]]:
+def for_provider(headers: Headers) -> CIMultiDict[str]:
     dropped = _with_named(_NOT_UPSTREAM, headers)
-    # aiohttp keeps a repeated header only if each has the same spelling.
-    spelling: dict[str, str] = {}
-    return [
-        (spelling.setdefault(lower, name), value)
-        for name, value in headers.items()
-        if (lower := name.lower()) not in dropped
-    ]
+    return CIMultiDict([pair for pair in headers.items() if pair[0].lower() not in dropped])
 
 
 def for_caller(headers: Headers) -> HeaderList:
     dropped = _with_named(_NOT_BACK, headers)
-    return tuple(
+    kept = [
         (str(name), value if value.isprintable() else _writable(value))
         for name, value in headers.items()
         if name.lower() not in dropped
-    )
+    ]
+    return tuple(kept)
 
 
 def _with_named(dropped: frozenset[str], headers: Headers) -> frozenset[str]:

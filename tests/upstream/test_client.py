@@ -10,7 +10,8 @@ import trustme
 from multidict import CIMultiDict
 
 from gateway.message.request import Request
-from gateway.upstream.client import Link, Upstream
+from gateway.upstream.client import Upstream
+from gateway.upstream.pool import Link
 from tests.support.provider import Act, FakeProvider, gated
 
 

@@ -1,0 +1,56 @@
+"""Connections to one provider."""
+
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+from aiohttp.connector import Connection
+from yarl import URL
+
+_CONNECT_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
+# A request that meets the provider closing an idle connection is unknown, like any other loss.
+# So connections are dropped well before any provider would drop them.
+_IDLE_SECONDS = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """How to reach a provider."""
+
+    url: str  # With no trailing slash.
+    connections: int = 256
+    ca_file: Path | None = None
+    proxy: str | None = None
+
+
+class Pool:
+    def __init__(self, link: Link) -> None:
+        url = URL(link.url, encoded=True)
+        self._connector = aiohttp.TCPConnector(
+            limit=link.connections,
+            keepalive_timeout=_IDLE_SECONDS,
+            ssl=ssl.create_default_context(cafile=link.ca_file) if link.ca_file else True,
+        )
+        # Never sent: it is how the connector is told where to connect.
+        self._address = aiohttp.ClientRequest(
+            "GET",
+            url,
+            proxy=URL(link.proxy) if link.proxy else None,
+            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+        )
+        # What every request starts with. A proxy that is not a tunnel needs the whole URL, and
+        # `take` adds its credentials to Host.
+        self.base = link.url if link.proxy and url.scheme == "http" else url.raw_path.rstrip("/")
+        self.headers = self._address.headers
+
+    async def take(self) -> Connection:
+        while True:
+            connection = await self._connector.connect(self._address, [], _CONNECT_TIMEOUT)
+            # What came while it was idle would be read as the answer to this request.
+            if connection.protocol is not None and not connection.protocol.should_close:
+                return connection
+            connection.close()
+
+    async def close(self) -> None:
+        await self._connector.close()
