@@ -120,12 +120,18 @@ async def _listen(
 
 
 async def _drain(seconds: float, intake: Intake, router: Router, ledger: Ledger) -> None:
+    await _finish(seconds, intake, ledger)
+    router.end_attempts()
+    ledger.stop_waiting()
+    await _finish(_RECORDING_SECONDS, intake, ledger)
+    await ledger.close()
+
+
+async def _finish(seconds: float, intake: Intake, ledger: Ledger) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await intake.drain()
             await ledger.idle()  # Answers that the store has yet to take.
-    router.end_attempts()
-    await ledger.close(_RECORDING_SECONDS)
 
 
 async def _hang_up(proxy: ProxyServer) -> None:

@@ -53,7 +53,7 @@ async def _demo(store: Path, log: TextIO, once: bool) -> None:
     from gateway.config.loading import Origin
     from gateway.sandbox.provider import Sandbox
     from gateway.server import running
-    from gateway.telemetry.logs import make_logger
+    from gateway.telemetry.logs import Logger
 
     stop, sandbox = stop_signal(), Sandbox()
     proxy_port, admin_port, sandbox_port = (0 if once else _if_free(p) for p in (8080, 8081, 8025))
@@ -65,7 +65,7 @@ async def _demo(store: Path, log: TextIO, once: bool) -> None:
             "admin_listen": f"{_HOST}:{admin_port}",
             "store": str(store),
         }
-        async with running(Origin(None, {}, flags).load(), make_logger(log)) as gateway:
+        async with running(Origin(None, {}, flags).load(), Logger(log)) as gateway:
             click.echo(f"A gateway at {gateway.url} is in front of a fake provider.")
             await _tour(gateway.url, sandbox)
             _invite(gateway.url, gateway.admin_url, provider, once)

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# At the usual 700, the collector takes an eighth of the time, to walk requests that are under way.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
 
 def _option(name: str, *short: str, **options: Any) -> Callable[[F], F]:
     variable = "IDEMPOST_" + name.upper().replace("-", "_")
@@ -56,7 +59,7 @@ async def _serve(origin: "Origin", settings: "Settings", even_if_store_down: boo
     from gateway.server import running
     from gateway.telemetry import logs
 
-    log, stop = logs.make_logger(), stop_signal()
+    log, stop = logs.Logger(), stop_signal()
     logs.capture_libraries(log)
     _raise_file_limit()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is something to reload.
@@ -64,6 +67,7 @@ async def _serve(origin: "Origin", settings: "Settings", even_if_store_down: boo
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _reload, origin, gateway, log)
         _announce(gateway, log)
         gc.freeze()  # What start-up made lives for ever, so collections need not walk it.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         await stop.wait()
         log.info("draining", seconds=settings.drain)
     log.info("stopped")

@@ -21,7 +21,7 @@ async def look_up(send: Send, tasks: Sequence[Task], deadline: float) -> dict[in
     deadline = now + min(_LONGEST_LOOK_UP, (deadline - now) / 2)
     found = {}
     for task in tasks:
-        if task.look_up and task.record:
+        if task.record:
             # An older hit is from an earlier use of the key.
             earliest = task.record.created_at - _CLOCK_SKEW
             for sighting in await send.look_up(task.item, deadline):

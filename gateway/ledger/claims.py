@@ -2,14 +2,15 @@
 
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 
 from gateway.ledger import evidence, transitions
 from gateway.ledger.send import WHOLE_ITEM, WHOLE_REQUEST, Item, Result, Send, Verdict
 from gateway.ledger.transitions import LEASE_MARGIN, Event
 from gateway.message.summary import Summary
 from gateway.policy import Policy
-from gateway.store.interface import Decision, View
+from gateway.store.interface import Change, Decision, View
 from gateway.store.record import Entry, Record, State, slot_of
 
 _UNSHARED = (WHOLE_REQUEST, WHOLE_ITEM)
@@ -28,42 +29,20 @@ class Task:
     forward: bool = True
 
 
-@dataclass(slots=True)
 class Plan:
-    token: str
-    verdicts: list[Verdict] = field(default_factory=list)  # Provisional where there is a task.
-    tasks: list[Task] = field(default_factory=list)
-    lapsed: list[Record] = field(default_factory=list)  # Turned uncertain by this decision.
-    waiting_for: bytes | None = None  # The slot of an item in flight. Nothing was claimed.
+    __slots__ = ("lapsed", "tasks", "token", "verdicts", "waiting_for")
 
-
-def slots_by_key(send: Send) -> dict[str, list[bytes]]:
-    """Where each key's records may be. A new one goes in the first."""
-    return {
-        item.key: [slot_of(team, item.key) for team in send.teams]
-        for item in send.items
-        if item.key is not None
-    }
+    def __init__(self, waiting_for: bytes | None = None) -> None:
+        self.waiting_for = waiting_for  # The slot of an item in flight. Nothing was claimed.
+        self.verdicts: list[Verdict] = []  # Provisional where there is a task.
+        self.tasks: list[Task] = []
+        self.lapsed: list[Record] = []  # Turned uncertain by this decision.
+        self.token = ""  # Names this request in the records that it leases.
 
 
 def new_id() -> str:
     """Ordered by time, so that the index of ids only grows at its end."""
     return f"{time.time_ns() // 1000:013x}{os.urandom(6).hex()}"
-
-
-def decide(
-    send: Send, slots: dict[str, list[bytes]], view: View, *, may_send: bool, patient: bool
-) -> Decision[Plan]:
-    """With `patient`, nothing is claimed while any item is in flight elsewhere."""
-    claim = _Claim(send, slots, view, may_send)
-    plan = claim.plan
-    for index, item in enumerate(send.items):
-        verdict = claim.decide(index, item)
-        plan.verdicts.append(verdict)
-        if patient and verdict.result is Result.IN_FLIGHT and verdict.record:
-            waiting = [Verdict(Result.IN_FLIGHT) for _ in send.items]
-            return Decision(Plan(plan.token, waiting, waiting_for=verdict.record.slot))
-    return Decision(plan, claim.writes)
 
 
 class _Key:
@@ -95,25 +74,46 @@ class _Key:
         return not self.taken or (self.shareable and part not in _UNSHARED)
 
 
-class _Claim:
-    def __init__(
-        self, send: Send, slots: dict[str, list[bytes]], view: View, may_send: bool
-    ) -> None:
-        self.send, self.slots, self.now, self.may_send = send, slots, view.now, may_send
-        self.keys = {key: _Key(send, its_slots, view) for key, its_slots in slots.items()}
-        self.lease_ends = view.now + send.policy.timeout + LEASE_MARGIN
-        self.plan = Plan(os.urandom(8).hex())
-        self.writes: list[Record] = []
+class Claim:
+    """With `patient`, nothing is claimed while any item is in flight elsewhere."""
 
-    def decide(self, index: int, item: Item) -> Verdict:
+    __slots__ = ("keys", "may_send", "now", "patient", "plan", "send", "slots", "writes")
+
+    def __init__(self, send: Send, *, may_send: bool, patient: bool) -> None:
+        self.send, self.may_send, self.patient = send, may_send, patient
+        self.plan = Plan()  # The latest decision.
+        # Where each key's records may be. A new one goes in the first.
+        self.slots: dict[str, list[bytes]] = {}
+        for item in send.items:
+            if item.key is not None and item.key not in self.slots:
+                self.slots[item.key] = [slot_of(team, item.key) for team in send.teams]
+
+    def change(self) -> Change[Plan]:
+        return Change([*chain(*self.slots.values())], self._decide)
+
+    def _decide(self, view: View) -> Decision[Plan]:
+        self.now, self.plan = view.now, Plan()
+        self.writes: list[Record] = []
+        self.keys: dict[str, _Key] = {}
+        for index, item in enumerate(self.send.items):
+            verdict = self._verdict(index, item, view)
+            self.plan.verdicts.append(verdict)
+            if self.patient and verdict.result is Result.IN_FLIGHT and verdict.record:
+                self.plan = Plan(verdict.record.slot)
+                self.plan.verdicts = [Verdict(Result.IN_FLIGHT) for _ in self.send.items]
+                return Decision(self.plan)
+        return Decision(self.plan, self.writes)
+
+    def _verdict(self, index: int, item: Item, view: View) -> Verdict:
         if item.key is None:
             self.plan.tasks.append(Task(index, item, None))
             return Verdict(Result.UNPROTECTED)
-        key = self.keys[item.key]
+        if (key := self.keys.get(item.key)) is None:
+            key = self.keys[item.key] = _Key(self.send, self.slots[item.key], view)
         if records := key.by_part.get(item.part):
-            # More than one only if two credentials used the key before they became one team.
-            best = min(records, key=lambda r: (r.fingerprint != item.fingerprint, not r.answer))
-            return self._again(index, item, best)
+            if len(records) > 1:  # Two credentials used the key before they became one team.
+                records.sort(key=lambda r: (r.fingerprint != item.fingerprint, not r.answer))
+            return self._again(index, item, records[0])
         if not key.has_room_for(item.part):
             return Verdict(Result.CONFLICT)
         if not self.may_send:
@@ -124,7 +124,8 @@ class _Claim:
         return self._first(index, item, item.key)
 
     def _first(self, index: int, item: Item, key: str) -> Verdict:
-        send, policy, token = self.send, self.send.policy, self.plan.token
+        send, policy = self.send, self.send.policy
+        token, lease_ends = self._lease()
         summary = Summary() if policy.evidence == "none" else send.summary(item)
         record = Record(
             id=new_id(),
@@ -140,7 +141,7 @@ class _Claim:
             ttl=policy.ttl,
             window_ends=self.now + policy.content_window if item.keyed_by_content else None,
             lease=token,
-            lease_ends=self.lease_ends,
+            lease_ends=lease_ends,
             open_tries=(token,),
             memory=send.memory(item) if policy.provider_remembers else None,
             to=summary.to,
@@ -179,7 +180,7 @@ class _Claim:
         resend = policy.on_uncertain == "resend" and not evidence.has_confirmed_items(record)
         if not (remembered or look_up or resend):
             return
-        record = transitions.leased(record, self.plan.token, self.lease_ends)
+        record = transitions.leased(record, *self._lease())
         if remembered or resend:
             event = Event.RETRIED if remembered else Event.RESEND_POLICY
             record = transitions.moved(record, event, self.now)
@@ -187,6 +188,10 @@ class _Claim:
         self.plan.tasks.append(
             Task(index, item, record, False, remembered, look_up, forward=remembered or resend)
         )
+
+    def _lease(self) -> tuple[str, float]:
+        self.plan.token = self.plan.token or os.urandom(8).hex()
+        return self.plan.token, self.now + self.send.policy.timeout + LEASE_MARGIN
 
 
 def _still_remembered(record: Record, policy: Policy, now: float) -> bool:

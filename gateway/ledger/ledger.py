@@ -2,22 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from gateway.ledger import attempts, claims
-from gateway.ledger.claims import Plan, Task
+from gateway.ledger import attempts
+from gateway.ledger.claims import Claim, Plan, Task
 from gateway.ledger.outage import OutageGuard
-from gateway.ledger.send import Observer, Result, Send, Verdict
+from gateway.ledger.send import Observer, Send, Verdict
 from gateway.ledger.settling import Settled, Settlement
 from gateway.outcome import Fate, Outcome
-from gateway.store.interface import Change, Decision, Store, StoreError, View
+from gateway.store.interface import Change, Store, StoreError
 from gateway.store.record import Payload, State
 
 T = TypeVar("T")
-_Slots = dict[str, list[bytes]]
 
 # A waiter is woken by its own gateway at once; it polls for what another gateway does.
 _FIRST_POLL, _LONGEST_POLL = 0.05, 0.5
@@ -36,66 +35,49 @@ class Ledger:
 
     async def process(self, send: Send, guard: OutageGuard) -> list[Verdict]:
         """One verdict for each item. StoreError means that nothing was forwarded."""
-        slots = claims.slots_by_key(send)
-        if replays := self._replays(send, slots):
-            return replays
-        # In a task of its own: once a claim may be on disk, nothing may cut the work short.
-        return await asyncio.shield(self._spawn(self._process(send, slots, guard)))
+        policy, team = send.policy, send.teams[0]
+        wait = policy.timeout if policy.wait is None else policy.wait
+        # The timeout counts from before the claim, so that it always ends inside the stored lease.
+        began = self._loop.time()
+        wait_ends, poll = began + (wait if policy.mode == "enforce" else 0), _FIRST_POLL
+        while True:
+            try:
+                plan = await self._claim(send, guard.admit(team, send), patient=began < wait_ends)
+                if plan.tasks:
+                    # In a task of its own: with the claim on disk, nothing may cut the work short.
+                    work = self._carry_out(send, plan, guard, began + policy.timeout)
+                    return await asyncio.shield(self._spawn(work))
+            finally:
+                guard.leave(team, send)
+            if plan.waiting_for is None:
+                await self._keep_payloads(send, plan.verdicts)
+                return plan.verdicts
+            await self._wait(plan.waiting_for, min(poll, wait_ends - self._loop.time()))
+            if send.abandoned() or self._stop.is_set():
+                return plan.verdicts
+            began, poll = self._loop.time(), min(2 * poll, _LONGEST_POLL)
 
     async def idle(self) -> None:
         """Returns once every claim has been settled, on disk."""
         while self._work:
             await asyncio.wait(self._work)
 
-    async def close(self, seconds: float) -> None:
-        """Sends waiters home, and gives the rest some time. What it leaves turns uncertain."""
+    def stop_waiting(self) -> None:
+        """Sends waiters home, and ends the pauses between retries."""
         self._stop.set()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.idle(), seconds)
+
+    async def close(self) -> None:
+        """Gives up on what is not settled. It will turn uncertain."""
         for task in self._work:
             task.cancel()
         await asyncio.gather(*self._work, return_exceptions=True)
 
-    def _replays(self, send: Send, slots: _Slots) -> list[Verdict] | None:
-        """The verdicts, if a look that takes no lock shows them all to be replays."""
-        if view := self._store.peek(_all(slots)):
-            plan = claims.decide(send, slots, view, may_send=False, patient=False).result
-            if all(verdict.result is Result.REPLAYED for verdict in plan.verdicts):
-                return plan.verdicts
-        return None
-
-    async def _process(self, send: Send, slots: _Slots, guard: OutageGuard) -> list[Verdict]:
-        policy, team = send.policy, send.teams[0]
-        wait = policy.timeout if policy.wait is None else policy.wait
-        wait_ends = self._loop.time() + (wait if policy.mode == "enforce" else 0)
-        poll = _FIRST_POLL
-        while True:
-            # Counted from before the claim, so that it always ends inside the stored lease.
-            began = self._loop.time()
-            patient = began < wait_ends
-            try:
-                plan = await self._claim(send, slots, guard.admit(team, send), patient)
-                if plan.waiting_for is None:
-                    return await self._carry_out(send, plan, guard, began + policy.timeout)
-            finally:
-                guard.leave(team, send)
-            await self._wait(plan.waiting_for, min(poll, wait_ends - self._loop.time()))
-            if send.abandoned() or self._stop.is_set():
-                return plan.verdicts
-            poll = min(2 * poll, _LONGEST_POLL)
-
-    async def _claim(self, send: Send, slots: _Slots, may_send: bool, patient: bool) -> Plan:
-        decided: list[Plan] = []
-
-        def decide(view: View) -> Decision[Plan]:
-            decision = claims.decide(send, slots, view, may_send=may_send, patient=patient)
-            decided.append(decision.result)
-            return decision
-
+    async def _claim(self, send: Send, may_send: bool, *, patient: bool) -> Plan:
+        claim = Claim(send, may_send=may_send, patient=patient)
         try:
-            plan = await self._apply(Change(_all(slots), decide))
-        except StoreError:
-            if decided and (withdrawal := Settlement(decided[0], {}, {})).claimed:
+            plan = await self._apply(claim.change())
+        except (StoreError, asyncio.CancelledError):
+            if (withdrawal := Settlement(claim.plan, {}, {})).claimed:
                 self._spawn(self._settle_later(withdrawal))  # The claim may have landed.
             raise
         for record in plan.lapsed:
@@ -111,7 +93,8 @@ class Ledger:
     async def _carry_out(
         self, send: Send, plan: Plan, guard: OutageGuard, deadline: float
     ) -> list[Verdict]:
-        found = await attempts.look_up(send, plan.tasks, deadline)
+        searches = [task for task in plan.tasks if task.look_up]
+        found = await attempts.look_up(send, searches, deadline) if searches else {}
         outcomes: dict[int, Outcome] = {}
         if going := [task for task in plan.tasks if task.forward and task.index not in found]:
             ended = await attempts.forward(send, going, deadline, self._stop)
@@ -134,7 +117,7 @@ class Ledger:
         self, send: Send, guard: OutageGuard, tasks: Sequence[Task], outcomes: Sequence[Outcome]
     ) -> None:
         team = send.teams[0]
-        if any(outcome.fate is Fate.ACCEPTED for outcome in outcomes):
+        if Fate.ACCEPTED in [outcome.fate for outcome in outcomes]:
             guard.accepted(team)
             return
         stranded = send.policy.on_uncertain == "hold" and any(
@@ -169,15 +152,17 @@ class Ledger:
         if send:
             await self._keep_payloads(send, settlement.verdicts(settled))
 
-    async def _keep_payloads(self, send: Send, verdicts: Iterable[Verdict]) -> None:
+    async def _keep_payloads(self, send: Send, verdicts: Sequence[Verdict]) -> None:
         """In a write of its own, so that a large one can never keep a state off the disk."""
-        doubtful = {
-            record.id: item
-            for item, verdict in zip(send.items, verdicts, strict=True)
-            if (record := verdict.record)
-            and record.state is State.UNCERTAIN
-            and record.fingerprint == item.fingerprint
-        }
+        doubtful = {}
+        for index, verdict in enumerate(verdicts):
+            record, item = verdict.record, send.items[index]
+            if (
+                record
+                and record.state is State.UNCERTAIN
+                and record.fingerprint == item.fingerprint
+            ):
+                doubtful[record.id] = item
         if not doubtful or send.policy.evidence != "payload":
             return
         try:
@@ -204,7 +189,3 @@ class Ledger:
         self._work.add(task)
         task.add_done_callback(self._work.discard)
         return task
-
-
-def _all(slots: _Slots) -> list[bytes]:
-    return [slot for some in slots.values() for slot in some]

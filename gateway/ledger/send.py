@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import Protocol
 
 from gateway.message.summary import Summary
@@ -63,7 +63,7 @@ class Send(Protocol):
         """Calls the provider once. `record_id` is the first item's; `deadline` is loop time."""
 
 
-class Result(Enum):
+class Result(StrEnum):
     # The provider was called for it.
     SENT = auto()
     NOT_SENT = auto()

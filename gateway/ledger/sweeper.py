@@ -19,6 +19,7 @@ _REST = 2.0
 class Sweeper:
     def __init__(self, store: Store, observer: Observer) -> None:
         self._store, self._observer = store, observer
+        self._next_round = 0.0
 
     async def take_over(self) -> None:
         """On a store that no other gateway can use, any lease is a dead process's."""
@@ -37,9 +38,12 @@ class Sweeper:
 
     async def step(self) -> bool:
         """True if there is more to do."""
-        if await self._store.delete_expired(_STEP) == _STEP:
+        more = await self._store.delete_expired(_STEP) == _STEP
+        # The rest waits for a backlog, but not for long: a lapsed lease is a doubt not yet shown.
+        if more and time.monotonic() < self._next_round:
             return True
-        return await self._store.tidy() | await self._end_overdue()
+        self._next_round = time.monotonic() + _INTERVAL
+        return more | await self._store.tidy() | await self._end_overdue()
 
     async def _end_overdue(self, *, every_lease: bool = False) -> bool:
         records = await self._store.overdue(_STEP, every_lease=every_lease)

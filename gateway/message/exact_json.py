@@ -65,6 +65,7 @@ def loads(raw: bytes, max_depth: int = 128) -> Any:
     except RecursionError:
         pass
     else:
+        # Counting brackets is quicker than a walk, and spares most bodies one.
         if raw.count(b"[") + raw.count(b"{") <= max_depth or not _deeper(value, max_depth):
             return value
     raise BadMessageError(f"The JSON body nests deeper than limits.depth ({max_depth})")

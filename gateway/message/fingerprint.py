@@ -27,6 +27,7 @@ _NUMBER = re.compile(r"(-?)(\d+)(?:\.(\d+))?(?:[eE]([-+]?\d{1,100}))?")
 _PLAIN_DIGITS = 30
 _PLAIN = 10**_PLAIN_DIGITS
 _SLICE = 1 << 16
+_ANY_TEXT = "surrogatepass"  # JSON can hold half an emoji.
 _by_name = itemgetter(0)
 
 
@@ -46,7 +47,9 @@ def fingerprint(provider: str, message: Message, rules: Rules, hidden: Sequence[
     write = digest.update
     _write_text(provider, write)
     _write_text(message.path, write)
-    if message.query.exact:
+    if not message.query_text:
+        write(b"<>")
+    elif message.query.exact:
         unseen = [((source.name,), Treat.OMIT) for source in hidden if isinstance(source, Query)]
         _write_form(message.query, unseen, write)
     else:
@@ -81,7 +84,10 @@ def value_digest(value: Any) -> str:
 
 
 def _hiding(rules: Rules, hidden: Sequence[Source]) -> Rules:
-    return [*rules, *((s.path, Treat.OMIT) for s in hidden if isinstance(s, Field))]
+    for source in hidden:
+        if isinstance(source, Field):
+            rules = [*rules, (source.path, Treat.OMIT)]
+    return rules
 
 
 def _below(rules: Rules, step: str) -> Rules:
@@ -90,15 +96,11 @@ def _below(rules: Rules, step: str) -> Rules:
 
 def _write_json(value: Any, rules: Rules, write: _Write) -> None:
     if isinstance(value, str):
-        if not rules or not _write_mime(value.encode(errors="surrogatepass"), rules, write):
+        if not rules or not _write_mime(value.encode("utf-8", _ANY_TEXT), rules, write):
             _write_text(value, write)
     elif isinstance(value, dict):
         write(b"{")
-        for name, member in sorted(members(value), key=_by_name):
-            inner = rules and _below(rules, name)
-            if not inner or ((), Treat.OMIT) not in inner:
-                _write_text(name, write)
-                _write_json(member, inner, write)
+        _write_members(value, rules, write)
         write(b"}")
     elif isinstance(value, list):
         write(b"[")
@@ -108,6 +110,17 @@ def _write_json(value: Any, rules: Rules, write: _Write) -> None:
         write(b"n" if value is None else b"t" if value else b"f")
     else:
         write(_number(value.text if isinstance(value, Number) else str(value)).encode() + b",")
+
+
+def _write_members(value: dict[str, Any], rules: Rules, write: _Write) -> None:
+    for name, member in sorted(members(value), key=_by_name):
+        inner = rules and _below(rules, name)
+        if not inner and type(member) is str:  # The same bytes as below, in one step.
+            left, right = name.encode("utf-8", _ANY_TEXT), member.encode("utf-8", _ANY_TEXT)
+            write(b"s%d:%bs%d:%b" % (len(left), left, len(right), right))
+        elif ((), Treat.OMIT) not in inner:
+            _write_text(name, write)
+            _write_json(member, inner, write)
 
 
 def _write_elements(elements: list[Any], rules: Rules, write: _Write) -> None:
@@ -179,7 +192,7 @@ def _write_mime(value: bytes, rules: Rules, write: _Write) -> bool:
 
 
 def _write_text(text: str, write: _Write) -> None:
-    raw = text.encode("utf-8", "surrogatepass")
+    raw = text.encode("utf-8", _ANY_TEXT)
     write(b"s%d:%b" % (len(raw), raw))
 
 

@@ -53,7 +53,7 @@ class Message:
 
 def parse(request: Request, path: str, text: bytes | None, max_depth: int) -> Message:
     """`text` is the inflated body, or None if it could not be inflated."""
-    query = parse_urlencoded(request.query.encode(errors="surrogateescape"))
+    query = parse_urlencoded(request.query.encode()) if request.query else NO_FIELDS
     if text is None:
         return Message(path, request.body, request.headers, query, request.body, request.query)
     try:

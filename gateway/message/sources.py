@@ -23,9 +23,10 @@ class Header:
         return f"header:{self.name}"
 
     def read(self, message: Message) -> Any:
-        if self.name not in message.headers:
-            return None
-        return _only([_unquoted(value) for value in message.headers.getall(self.name)], self)
+        values = message.headers.getall(self.name, ())
+        if len(values) == 1:
+            return _unquoted(values[0])
+        return _only([*map(_unquoted, values)], self) if values else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,8 +40,8 @@ def from_mime(raw: bytes) -> Summary:
 
 def summary_of(recipients: Iterable[Any], subjects: Iterable[Any]) -> Summary:
     found = list(dict.fromkeys(addresses(recipients)))[:_MAX_RECIPIENTS]
-    subject = next((printable(text) for text in subjects if isinstance(text, str)), None)
-    return Summary(tuple(map(printable, found)), subject)
+    texts = [text for text in subjects if isinstance(text, str)]
+    return Summary(tuple(map(printable, found)), printable(texts[0]) if texts else None)
 
 
 def addresses(values: Iterable[Any]) -> list[str]:
@@ -60,7 +60,8 @@ def addresses(values: Iterable[Any]) -> list[str]:
 
 def printable(text: str) -> str:
     """Short, and safe for any store and any terminal."""
-    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text[:_MAX_TEXT])
+    text = text[:_MAX_TEXT]
+    return text if text.isprintable() else _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def _values(body: Any, paths: Sequence[Path]) -> list[Any]:

@@ -1,6 +1,5 @@
 """URL paths as routes and fingerprints see them."""
 
-from functools import lru_cache
 from urllib.parse import quote, unquote_to_bytes
 
 from gateway.message.errors import BadMessageError
@@ -8,7 +7,6 @@ from gateway.message.errors import BadMessageError
 Segments = tuple[str, ...]
 
 
-@lru_cache(maxsize=256)
 def segments(raw_path: str) -> Segments:
     """Disregards letter case, percent spelling, and repeated or trailing slashes."""
     plain = [

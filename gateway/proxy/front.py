@@ -6,9 +6,7 @@ from dataclasses import replace
 
 from aiohttp import web
 
-from gateway.config.routes import Provider
 from gateway.config.schema import Aws
-from gateway.message import url
 from gateway.message.errors import BadMessageError
 from gateway.message.request import Request
 from gateway.outcome import Problem, Status
@@ -19,7 +17,7 @@ from gateway.proxy.intake import Intake, Ticket
 from gateway.proxy.problems import RefusedError
 from gateway.proxy.protecting import Protector
 from gateway.proxy.relay import relay
-from gateway.proxy.routing import Destination, Router
+from gateway.proxy.routing import Destination, Router, Way
 from gateway.proxy.teams import Credential
 from gateway.telemetry import logs
 from gateway.telemetry.key_warnings import KeyWarning
@@ -36,12 +34,14 @@ class Front:
 
     async def handle(self, incoming: web.BaseRequest) -> web.StreamResponse:
         trace = Trace()
-        provider: Provider | None = None
-        path: url.Segments = ()
+        way: Way | None = None
         try:
-            destination, path, request = self._route(incoming)
-            provider = destination.provider
-            response = await self._serve(incoming, destination, path, request, trace)
+            path, _, query = incoming.raw_path.partition("?")
+            way = self._router.way_for(incoming.headers.get("Host", ""), path)
+            if way is None:
+                raise RefusedError(problems.NO_PROVIDER)
+            request = Request(incoming.method, way.raw_path, query, incoming.headers)
+            response = await self._serve(incoming, way, request, trace)
         except RefusedError as error:
             response = error.problem
         except BadMessageError as error:
@@ -50,9 +50,7 @@ class Front:
             self._reporter.log.error("fault", **logs.fault(error))
             response = problems.FAULT
         if isinstance(response, Problem):
-            trace.details["code"] = response.code
-            answer = problems.as_answer(response, provider, url.normal_path(path))
-            response = _response(Reply(answer, response.status), trace)
+            response = _problem_response(response, way, trace)
             if not incoming.content.is_eof():  # The rest of the body is not worth waiting for.
                 response.force_close()
         if self._intake.draining:
@@ -62,32 +60,16 @@ class Front:
 
     def malformed(self) -> web.Response:
         """The answer to what is not HTTP at all, or has an oversized or illegal header."""
-        trace, problem = Trace(), problems.MALFORMED
-        self._reporter.answered(trace, problem.http_status)
-        return _response(Reply(problems.as_answer(problem, None, ""), problem.status), trace)
-
-    def _route(self, incoming: web.BaseRequest) -> tuple[Destination, url.Segments, Request]:
-        raw_path, _, query = incoming.raw_path.partition("?")
-        if not raw_path.startswith("/"):
-            raise BadMessageError("Use the gateway as the base URL, not as an HTTP proxy")
-        path = url.segments(raw_path)
-        destination = self._router.choose(incoming.headers.get("Host", ""), path)
-        if destination is None:
-            raise RefusedError(problems.NO_PROVIDER)
-        if prefix := len(destination.provider.settings.prefix):
-            path, raw_path = path[prefix:], url.without_prefix(raw_path, prefix)
-        return destination, path, Request(incoming.method, raw_path, query, incoming.headers)
+        trace = Trace()
+        response = _problem_response(problems.MALFORMED, None, trace)
+        self._reporter.answered(trace, response.status)
+        return response
 
     async def _serve(
-        self,
-        incoming: web.BaseRequest,
-        destination: Destination,
-        path: url.Segments,
-        request: Request,
-        trace: Trace,
+        self, incoming: web.BaseRequest, way: Way, request: Request, trace: Trace
     ) -> web.StreamResponse | Problem:
+        destination, route = way.destination, way.route if request.method == "POST" else None
         provider, aws = destination.provider, destination.provider.settings.aws
-        route = provider.route_for(path) if request.method == "POST" else None
         trace.provider, trace.route = provider.name, route.pattern if route else ""
         _check_text(request)
         with self._intake.admit() as ticket:
@@ -95,8 +77,9 @@ class Front:
                 request.body = await ticket.read(incoming)
             signed_by = await _verified(incoming, request, aws) if aws else None
             if route:
-                normal = url.normal_path(path)
-                call = Call(destination, route, normal, request, trace, signed_by=signed_by)
+                call = Call(
+                    destination, route, way.normal_path, request, trace, signed_by=signed_by
+                )
                 call.abandoned = lambda: not incoming.transport or incoming.transport.is_closing()
                 send = await self._protector.read(call, ticket)
                 if send and (reply := await self._protector.answer(send)):
@@ -147,7 +130,13 @@ async def _verified(incoming: web.BaseRequest, request: Request, aws: Aws) -> Cr
     return Credential(caller)
 
 
+def _problem_response(problem: Problem, way: Way | None, trace: Trace) -> web.Response:
+    trace.details["code"] = problem.code
+    provider, path = (way.destination.provider, way.normal_path) if way else (None, "")
+    return _response(Reply(problems.as_answer(problem, provider, path), problem.status), trace)
+
+
 def _response(reply: Reply, trace: Trace) -> web.Response:
     trace.status, answer = reply.status, reply.answer
-    headers = (*answer.headers, ("Idempotency-Status", reply.status.value))
+    headers = (*answer.headers, ("Idempotency-Status", reply.status))
     return web.Response(status=answer.status, headers=headers, body=answer.body)

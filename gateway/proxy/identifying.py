@@ -33,21 +33,20 @@ def identify(
     provider, policy = call.destination.provider, call.route.policy
     if provider.preset.is_send and not provider.preset.is_send(message):
         return None
-    found = find_key(policy.key, message)
+    key, source = find_key(policy.key, message) or (None, None)
     shape = policy.batch
     values = shape.items_of(message.body) if shape else []
-    own_keys = [_own_key(policy, message.item(value)) for value in values]
+    own_keys = [_own_key(policy, message.item(value)) for value in values] if values else []
     if shape and not (values and (any(own_keys) or shape.recipient == () or call.always_split)):
         shape = None
-    if not found and not any(own_keys) and policy.missing_key == "forward":
+    if not key and not any(own_keys) and policy.missing_key == "forward":
         return None
-    if not found and not shape and policy.missing_key == "reject":
+    if not key and not shape and policy.missing_key == "reject":
         raise BadMessageError(_key_required(policy))
 
     credential = call.signed_by or find_credential(provider.credential, message)
     caller = Caller(credential, teams.identify(provider, credential, message))
-    hidden = [*provider.credential, *(carriers(found[0], policy.key, message) if found else ())]
-    key, source = found or (None, None)
+    hidden = [*provider.credential, *(carriers(key, policy.key, message) if key else ())]
     if not shape:
         whole = fingerprint(provider.name, message, call.route.rules, hidden)
         return SingleSend(call, message, caller, took, _item(key, whole, WHOLE_REQUEST), source)

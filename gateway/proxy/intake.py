@@ -9,7 +9,6 @@ from aiohttp.http import HttpProcessingError
 from gateway.config.schema import Limits
 from gateway.message import compression
 from gateway.message.errors import TooLargeError
-from gateway.message.request import Request
 from gateway.proxy import problems
 from gateway.proxy.problems import RefusedError
 
@@ -63,10 +62,10 @@ class Ticket:
         self._intake.release(self._size)
 
     async def read(self, incoming: web.BaseRequest) -> bytes:
-        # Charged as it arrives, so that a caller cannot take the memory by merely declaring it.
-        self._check_room(incoming.content_length or 0)
         if incoming.content.is_eof():  # It came with its headers, as most do.
             return self._hold(await self._next_chunk(incoming))
+        # Charged as it arrives, so that a caller cannot take the memory by merely declaring it.
+        self._check_room(incoming.content_length or 0)
         _invite_body(incoming)
         chunks = []
         try:
@@ -88,17 +87,15 @@ class Ticket:
             self.upload_problem = RefusedError(problems.too_slow(seconds))
             raise self.upload_problem from None
 
-    async def inflate(self, request: Request) -> bytes | None:
+    async def inflate(self, body: bytes, encoding: str) -> bytes | None:
         """The body without its Content-Encoding; None if that cannot be undone."""
-        encoding = request.headers.get("Content-Encoding")
-        if encoding is None:
-            return request.body
         limit = self.limits.body
         try:
-            text = await asyncio.to_thread(compression.decoded, request.body, encoding, limit)
+            text = await asyncio.to_thread(compression.decoded, body, encoding, limit)
         except TooLargeError:
             raise RefusedError(problems.too_large(limit, "inflates to")) from None
-        if text and text is not request.body:
+        if text and text is not body:
+            self._check_memory(len(text))
             self._charge(len(text))
         return text
 
@@ -121,7 +118,6 @@ class Ticket:
         self._check_memory(size)
 
     def _charge(self, size: int) -> None:
-        self._check_memory(size)
         self._size += size
         self._intake.buffered += size
 

@@ -61,7 +61,7 @@ def _by_status(answer: Answer) -> Outcome:
 
 
 def for_keeping(answer: Answer) -> Answer:
-    headers = tuple(header for header in answer.headers if _is_kept(header[0]))
+    headers = tuple([header for header in answer.headers if _is_kept(header[0])])
     return Answer(answer.status, headers, answer.body, answer.readable)
 
 

@@ -34,7 +34,10 @@ class Protector:
 
     async def read(self, call: Call, ticket: Ticket) -> ProviderSend | None:
         """None if the call is to be forwarded unprotected."""
-        text, depth = await ticket.inflate(call.request), ticket.limits.depth
+        text: bytes | None = call.request.body
+        depth = ticket.limits.depth
+        if encoding := call.request.headers.get("Content-Encoding"):
+            text = await ticket.inflate(call.request.body, encoding)
         if len(text or call.request.body) <= _READ_INLINE:
             return self._read(call, text, depth)
         return await asyncio.to_thread(self._read, call, text, depth)
@@ -75,12 +78,9 @@ class Protector:
     ) -> None:
         trace = send.call.trace
         trace.conflicts = statuses.count(Status.CONFLICT)
-        warnings = {
-            warning
-            for item, verdict in zip(send.items, verdicts, strict=True)
-            for warning in self._warnings(send, item, verdict)
-        }
-        trace.warnings = warnings
+        warnings = trace.warnings = set()
+        for item, verdict in zip(send.items, verdicts, strict=True):
+            warnings.update(self._warnings(send, item, verdict))
         if len(statuses) > 1 or not verdicts:
             trace.details["items"] = Counter(status.value for status in statuses)
             return

@@ -2,15 +2,18 @@
 
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 
 from gateway.config import routes
-from gateway.config.routes import Provider
+from gateway.config.routes import Provider, Route
 from gateway.config.schema import Settings
 from gateway.ledger.outage import OutageGuard
 from gateway.message import url
+from gateway.message.errors import BadMessageError
 from gateway.proxy.teams import Teams
 from gateway.telemetry.metrics import Metrics
-from gateway.upstream.client import Link, Signer, Upstream
+from gateway.upstream.client import Signer, Upstream
+from gateway.upstream.pool import Link
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +21,16 @@ class Destination:
     provider: Provider
     upstream: Upstream
     guard: OutageGuard
+
+
+@dataclass(frozen=True, slots=True)
+class Way:
+    """Where a host and a path lead. Neither path has the provider's prefix."""
+
+    destination: Destination
+    route: Route | None  # The one that protects a POST.
+    raw_path: str
+    normal_path: str
 
 
 class Router:
@@ -33,12 +46,20 @@ class Router:
         made.sort(key=_specificity, reverse=True)
         self.destinations = {destination.provider.name: destination for destination in made}
         self.teams = Teams(settings.teams)
+        self.way_for = lru_cache(maxsize=256)(self._way_for)
 
-    def choose(self, host: str, path: url.Segments) -> Destination | None:
+    def _way_for(self, host: str, raw_path: str) -> Way | None:
+        """Raises BadMessageError."""
+        if not raw_path.startswith("/"):
+            raise BadMessageError("Use the gateway as the base URL, not as an HTTP proxy")
+        path = url.segments(raw_path)
         for destination in self.destinations.values():
             wanted = destination.provider.settings
-            if path[: len(wanted.prefix)] == wanted.prefix and _is_host(wanted.host, host):
-                return destination
+            count = len(wanted.prefix)
+            if path[:count] == wanted.prefix and _is_host(wanted.host, host):
+                route = destination.provider.route_for(path[count:])
+                raw_path = url.without_prefix(raw_path, count)
+                return Way(destination, route, raw_path, url.normal_path(path[count:]))
         return None
 
     def end_attempts(self) -> None:

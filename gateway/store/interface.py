@@ -1,7 +1,7 @@
 """What every store offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -57,7 +57,10 @@ class Decision(Generic[T]):
 
 @dataclass(slots=True)
 class Change(Generic[T]):
-    """A read, a pure decision and its writes, applied while nobody else can touch `slots`."""
+    """A read, a pure decision and its writes, applied while nobody else can touch `slots`.
+
+    A store may call `decide` more than once. Only the last decision counts.
+    """
 
     slots: Collection[bytes]
     decide: Callable[[View], Decision[T]]
@@ -95,12 +98,8 @@ class Store(ABC):
     exclusive: bool
 
     @abstractmethod
-    async def apply(self, change: Change[T]) -> T:
-        """Returns once the writes are on disk. Cancelling the caller does not undo them."""
-
-    @abstractmethod
-    def peek(self, slots: Collection[bytes]) -> View | None:
-        """The live records of `slots`, if they can be had without waiting."""
+    def apply(self, change: Change[T]) -> Awaitable[T]:
+        """Ends once the writes are on disk. Cancelling the caller does not undo them."""
 
     @abstractmethod
     async def get(self, record_id: str) -> Record | None: ...

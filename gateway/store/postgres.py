@@ -5,7 +5,7 @@ Nothing outlives a transaction, so PgBouncer's transaction mode works.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Collection, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -46,7 +46,7 @@ _READ = f"""
 _ARRAYS = ", ".join(f"${n}::{kind}[]" for n, kind in enumerate(rows.COLUMNS.values(), 1))
 _UPSERT = f"""
     INSERT INTO idempost_records ({rows.COLUMN_LIST}) SELECT * FROM unnest({_ARRAYS})
-    {rows.ON_CONFLICT}
+    {rows.on_conflict()}
 """
 _OVERDUE = f"""
     {rows.SELECT} WHERE lease_ends <= CASE WHEN $1 THEN 'infinity' ELSE {_NOW} END
@@ -91,11 +91,8 @@ class PostgresStore(Store):
             await connection.execute("COMMIT")
         self._migrated = True
 
-    async def apply(self, change: Change[T]) -> T:
-        return await self._writer.submit(change)
-
-    def peek(self, slots: Collection[bytes]) -> None:
-        return None
+    def apply(self, change: Change[T]) -> Awaitable[T]:
+        return self._writer.submit(change)
 
     async def _commit(self, group: Group) -> None:
         async with self._transaction(group.locks, _CALL_SECONDS) as connection:

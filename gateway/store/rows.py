@@ -4,6 +4,7 @@ A field has a column if something searches, sorts or constrains by it. The rest 
 """
 
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import Any
 
 import orjson
@@ -38,13 +39,11 @@ COLUMN_LIST = ", ".join(COLUMNS)
 SELECT = f"SELECT {COLUMN_LIST} FROM idempost_records"
 COUNT = "SELECT count(*) FROM idempost_records"
 
-_CHANGING = ("state", "live", "reason", "expires_at", "lease_ends", "answer_body", "details")
-ON_CONFLICT = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
-    f"{c} = excluded.{c}" for c in _CHANGING
-)
+_CHANGING = ("state", "reason", "expires_at", "lease_ends", "answer_body", "details")
 
-# Spelled as in the partial index, or neither database would use it.
-_UNSETTLED = "state <> 'sent'"
+# Spelled as in the partial indexes, or neither database would use them.
+_UNSETTLED = "(state = 'uncertain' OR state = 'released')"
+_LEASED = "lease_ends IS NOT NULL"
 BACKLOG = f"""
     SELECT provider, count(*), min(created_at) FROM idempost_records
     WHERE {_UNSETTLED} AND state = 'uncertain' GROUP BY provider ORDER BY provider
@@ -53,22 +52,29 @@ BACKLOG = f"""
 _STATES = {state.value: state for state in State}
 
 
+def on_conflict(*, all_live: bool = False) -> str:
+    """A record never comes back to life, and setting `live` rewrites a page of the keys' index."""
+    columns = _CHANGING if all_live else ("live", *_CHANGING)
+    return "ON CONFLICT (id) DO UPDATE SET " + ", ".join(f"{c} = excluded.{c}" for c in columns)
+
+
 def to_row(record: Record) -> tuple[Any, ...]:
     answer, batch = record.answer, record.batch
-    details = {
-        "ttl": record.ttl,
-        "window_ends": record.window_ends,
-        "lease": record.lease,
-        "open_tries": record.open_tries or None,
-        "memory": record.memory,
-        "answer": answer and (answer.status, answer.headers),
-        "message_id": record.message_id,
-        "to": record.to or None,
-        "subject": record.subject,
-        "batch": batch and (batch.position, batch.size),
-        "evidence": record.evidence,
-        "history": [*map(tuple, record.history)],
-    }
+    # A list is half the size of an object, and quicker. `from_row` names its elements.
+    details = (
+        record.ttl,
+        record.window_ends,
+        record.lease,
+        record.open_tries,
+        record.memory,
+        answer and (answer.status, answer.headers),
+        record.message_id,
+        record.to,
+        record.subject,
+        batch and (batch.position, batch.size),
+        record.evidence,
+        [*map(tuple, record.history)],
+    )
     return (
         record.id,
         record.slot,
@@ -81,13 +87,13 @@ def to_row(record: Record) -> tuple[Any, ...]:
         record.created_at,
         batch and batch.id,
         "\n".join((record.key, *record.to)).casefold(),
-        record.state.value,
+        str(record.state),
         record.live,
-        record.reason and record.reason.value,
+        record.reason and str(record.reason),
         record.expires_at,
         record.lease_ends,
         answer and answer.body,
-        orjson.dumps({name: v for name, v in details.items() if v is not None}).decode(),
+        orjson.dumps(details).decode(),
     )
 
 
@@ -96,8 +102,10 @@ def from_row(row: Sequence[Any]) -> Record:
         record_id, slot, part, team, key, provider, route, fingerprint, created_at, batch_id,
         _search, state, live, reason, expires_at, lease_ends, answer_body, details,
     ) = row  # fmt: skip
-    detail = orjson.loads(details).get
-    answer = detail("answer")
+    (
+        ttl, window_ends, lease, open_tries, memory, answer, message_id, to, subject, batch,
+        evidence, history,
+    ) = orjson.loads(details)  # fmt: skip
     return Record(
         record_id,
         slot,
@@ -109,22 +117,22 @@ def from_row(row: Sequence[Any]) -> Record:
         fingerprint,
         _STATES[state],
         created_at,
-        detail("ttl"),
+        ttl,
         bool(live),
-        detail("window_ends"),
+        window_ends,
         expires_at,
-        detail("lease"),
+        lease,
         lease_ends,
-        tuple(detail("open_tries", ())),
-        detail("memory"),
+        tuple(open_tries),
+        memory,
         reason and Reason(reason),
         answer and Answer(answer[0], tuple(map(tuple, answer[1])), answer_body),
-        detail("message_id"),
-        tuple(detail("to", ())),
-        detail("subject"),
-        batch_id and BatchPlace(batch_id, *detail("batch")),
-        detail("evidence"),
-        tuple(map(Entry._make, detail("history"))),
+        message_id,
+        tuple(to),
+        subject,
+        batch_id and BatchPlace(batch_id, *batch),
+        evidence,
+        tuple(starmap(Entry, history)),
     )
 
 
@@ -141,8 +149,10 @@ def search_sql(
             conditions.append(condition.format(*map(placeholder, numbers)))
             values.extend(given)
 
-    if search.reason or search.state not in (None, State.SENT):
+    if search.reason or search.state in (State.UNCERTAIN, State.RELEASED):
         conditions.append(_UNSETTLED)
+    elif search.state is State.IN_FLIGHT:
+        conditions.append(f"id IN (SELECT id FROM idempost_records WHERE {_LEASED})")
     require("state = {}", search.state and search.state.value)
     require("reason = {}", search.reason and search.reason.value)
     require("team = {}", search.team)

@@ -4,11 +4,12 @@ Only the writer task touches the writing connection. Look-ups by key are a few m
 than a hop to a thread, so they run on the event loop; searches have a thread of their own.
 """
 
+import asyncio
 import math
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from functools import cache
 from itertools import chain
@@ -20,6 +21,7 @@ import aiosqlite
 from gateway.store import rows, sqlite_file
 from gateway.store.interface import Backlog, Change, Search, Store, StoreError, View
 from gateway.store.record import Payload, Record
+from gateway.store.screen import Screen
 from gateway.store.writer import Group, Writer
 
 T = TypeVar("T")
@@ -67,6 +69,9 @@ class SqliteStore(Store):
         self._writing, self._looking, self._searching = writing, looking, searching
         self._resources, self._clock = resources, clock
         self._writer = Writer(self._commit)
+        self._screen = Screen(self._committed, self._writer)
+        # As confirmed on disk. Their answers are about to come, and need not read them back.
+        self._leased: dict[str, Record] = {}
 
     @classmethod
     async def open(cls, path: Path, clock: Callable[[], float] = time.time) -> Self:
@@ -86,20 +91,30 @@ class SqliteStore(Store):
                 raise StoreError(str(error)) from error
             return cls(writing, looking, searching, resources.pop_all(), clock)
 
-    async def apply(self, change: Change[T]) -> T:
-        return await self._writer.submit(change)
+    def apply(self, change: Change[T]) -> Awaitable[T]:
+        if change.ids is not None:
+            return self._writer.submit(change)
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._screen.add(change, future)
+        return future
 
-    def peek(self, slots: Collection[bytes]) -> View:
+    def _committed(self, slots: Collection[bytes]) -> View:
         return View(self._records(_LIVE_IN_SLOTS, slots), self._clock())
 
     async def _commit(self, group: Group) -> None:
         # Nothing else writes, so this read needs no transaction around it.
-        found = self._records(_LIVE_IN_SLOTS, group.slots) + self._records(_WITH_IDS, group.ids)
+        found = self._records(_LIVE_IN_SLOTS, group.slots)
+        found += self._records(_WITH_IDS, group.ids.difference(self._leased))
+        found += filter(None, [self._leased.pop(record_id, None) for record_id in group.ids])
         put, deleted = group.decide(found, self._clock())
+        for record_id in (*deleted, *(record.id for record in put)):
+            self._leased.pop(record_id, None)
         statements: list[_Statement] = [*_for_each_set(_DELETE, deleted)]
         for some in _sets(put):
-            statements.append((_upsert(len(some)), [*chain.from_iterable(map(rows.to_row, some))]))
+            sql = _upsert(len(some), all_live=all(record.live for record in some))
+            statements.append((sql, [*chain.from_iterable(map(rows.to_row, some))]))
         await self._write(statements)
+        self._leased |= {record.id: record for record in put if record.lease}
 
     async def _write(self, statements: Sequence[_Statement]) -> None:
         if len(statements) > 1:  # One alone is its own transaction, in a third of the hops.
@@ -212,6 +227,7 @@ def _with_marks(sql: str, count: int) -> str:
 
 
 @cache
-def _upsert(count: int) -> str:
+def _upsert(count: int, *, all_live: bool) -> str:
     values = ", ".join([_with_marks("({})", len(rows.COLUMNS))] * count)
-    return f"INSERT INTO idempost_records ({rows.COLUMN_LIST}) VALUES {values} {rows.ON_CONFLICT}"
+    update = rows.on_conflict(all_live=all_live)
+    return f"INSERT INTO idempost_records ({rows.COLUMN_LIST}) VALUES {values} {update}"

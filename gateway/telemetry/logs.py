@@ -1,5 +1,6 @@
 """One line for each event: JSON, or text for a person on a terminal."""
 
+import asyncio
 import logging
 import sys
 import traceback
@@ -8,41 +9,50 @@ from datetime import UTC, datetime
 from typing import Any, TextIO
 
 import orjson
-import structlog
-from structlog.typing import EventDict, FilteringBoundLogger
 
-Logger = FilteringBoundLogger
+Entry = dict[str, Any]
 
 
-class _Sink:
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+class Logger:
+    """The lines of one turn of the event loop share a write."""
 
-    def write(self, line: str) -> None:
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self._stream, self._loop = stream or sys.stdout, asyncio.get_running_loop()
+        self._render = _as_text if self._stream.isatty() else _as_json
+        self._entries: list[Entry] = []
+
+    def info(self, event: str, **fields: Any) -> None:
+        self.write("info", event, fields)
+
+    def warning(self, event: str, **fields: Any) -> None:
+        self.write("warning", event, fields)
+
+    def error(self, event: str, **fields: Any) -> None:
+        self.write("error", event, fields)
+
+    def write(self, level: str, event: str, fields: Entry) -> None:
+        if not self._entries:
+            self._loop.call_soon(self._flush)
+        self._entries.append({"time": datetime.now(UTC), "level": level, "event": event, **fields})
+
+    def _flush(self) -> None:
+        entries, self._entries = self._entries, []
+        lines = map(self._render, entries)
         with suppress(OSError, ValueError):  # A full disk or a closed pipe must not fail a send.
-            self._stream.write(line + "\n")
+            self._stream.write("\n".join([*lines, ""]))
             self._stream.flush()
 
-    info = warning = error = write
+
+def _as_json(entry: Entry) -> str:
+    return orjson.dumps(entry, str, orjson.OPT_UTC_Z).decode()
 
 
-def make_logger(stream: TextIO | None = None) -> Logger:
-    stream = stream or sys.stdout
-    processors: list[Any] = [_as_json]
-    if stream.isatty():
-        processors = [
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("%H:%M:%S", utc=False),
-            structlog.dev.ConsoleRenderer(pad_event_to=12, sort_keys=False),
-        ]
-    bound = structlog.make_filtering_bound_logger(logging.INFO)
-    logger: Logger = structlog.wrap_logger(_Sink(stream), processors, bound).bind()
-    return logger
+def _as_text(entry: Entry) -> str:
+    from structlog.dev import ConsoleRenderer  # Slow to import, and only a terminal needs it.
 
-
-def _as_json(_sink: Any, level: str, event: EventDict) -> str:
-    line = {"time": datetime.now(UTC), "level": level, "event": event.pop("event"), **event}
-    return orjson.dumps(line, default=str, option=orjson.OPT_UTC_Z).decode()
+    plain = orjson.loads(_as_json(entry)) | {"timestamp": f"{entry['time'].astimezone():%X}"}
+    del plain["time"]
+    return ConsoleRenderer(pad_event_to=12, sort_keys=False)(None, "", plain)
 
 
 def fault(error: BaseException) -> dict[str, str]:
@@ -55,13 +65,15 @@ def fault(error: BaseException) -> dict[str, str]:
 class _Libraries(logging.Handler):
     def __init__(self, log: Logger) -> None:
         super().__init__(logging.WARNING)
-        self._log = log
+        self._log, self._loop = log, asyncio.get_running_loop()
 
     def emit(self, record: logging.LogRecord) -> None:
         # The template without its arguments: aiohttp's can hold a header line, API key and all.
         text = str(record.msg).partition("\n")[0]
         error = record.exc_info[1] if record.exc_info else None
-        self._log.warning("library", name=record.name, text=text, **(fault(error) if error else {}))
+        fields = {"name": record.name, "text": text, **(fault(error) if error else {})}
+        if not self._loop.is_closed():  # A library may log from any thread, at any time.
+            self._loop.call_soon_threadsafe(self._log.write, "warning", "library", fields)
 
 
 def capture_libraries(log: Logger) -> None:

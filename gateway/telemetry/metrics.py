@@ -7,7 +7,6 @@ from prometheus_client import (
     CollectorRegistry,
     Counter,
     Gauge,
-    Histogram,
     ProcessCollector,
     generate_latest,
 )
@@ -15,6 +14,7 @@ from prometheus_client import (
 from gateway.outcome import Status
 from gateway.store.interface import Backlog
 from gateway.telemetry.key_warnings import KeyWarning
+from gateway.telemetry.timings import Timings
 
 _PROVIDER_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _STORE_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -41,20 +41,17 @@ class Metrics:
         self._oldest = Gauge(
             "idempost_oldest_uncertain_seconds", "Age of the oldest of them.", registry=registry
         )
-        provider_time = Histogram(
-            "idempost_provider_seconds",
-            "Time of one protected call to a provider.",
-            ["provider"],
-            buckets=_PROVIDER_BUCKETS,
-            registry=registry,
-        )
-        self.provider_time = cache(provider_time.labels)
-        self.store_time = Histogram(
-            "idempost_store_seconds",
-            "Time until the store confirms a claim or an answer.",
-            buckets=_STORE_BUCKETS,
-            registry=registry,
-        )
+
+        def timings(name: str, text: str, bounds: Sequence[float], *labels: str) -> Timings:
+            registry.register(made := Timings(f"idempost_{name}_seconds", text, bounds, *labels))
+            return made
+
+        self.provider_time = timings(
+            "provider", "Time of one protected call to a provider.", _PROVIDER_BUCKETS, "provider"
+        ).labels
+        self.store_time = timings(
+            "store", "Time until the store confirms a claim or an answer.", _STORE_BUCKETS
+        ).labels()
         for kind in KeyWarning:
             self.key_warnings.labels(kind)
 

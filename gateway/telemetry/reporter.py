@@ -51,16 +51,15 @@ class Reporter:
             details["warnings"] = [kind.value for kind in trace.warnings]
             for kind in trace.warnings:
                 self.metrics.key_warnings.labels(kind).inc()
-        write = self.log.warning if trace.warnings or trace.status in _TROUBLE else self.log.info
-        write(
-            "send" if trace.route else "request",
-            status=trace.status.value,
-            http=http_status,
-            provider=trace.provider,
-            route=trace.route,
-            ms=round((time.perf_counter() - trace.began) * 1000, 1),
-            **details,
-        )
+        line = {
+            "status": trace.status,
+            "http": http_status,
+            "provider": trace.provider,
+            "route": trace.route,
+            "ms": int((time.perf_counter() - trace.began) * 10_000) / 10,
+        }
+        level = "warning" if trace.warnings or trace.status in _TROUBLE else "info"
+        self.log.write(level, "send" if trace.route else "request", line | details)
 
     def turned_uncertain(self, record: Record) -> None:
         self.alerts.tell("uncertain", record.provider)

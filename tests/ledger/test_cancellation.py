@@ -1,34 +1,47 @@
 import asyncio
+from dataclasses import replace
 
 import pytest
 
 from gateway.ledger.send import Result
-from gateway.store.record import State
 from tests.support.ledgers import ACCEPTED, Send
 
 
-@pytest.mark.parametrize("phase", ["claim", "forward", "settle"])
-async def test_a_caller_cancelled_in_any_phase_leaves_one_recorded_send(desk, phase):
-    calls, writes, apply = [], iter(["claim", "settle"]), desk.store.apply
+@pytest.mark.parametrize(
+    ("phase", "retry"),
+    [
+        ("queued claim", Result.SENT),
+        ("committing claim", Result.SENT),
+        ("forward", Result.REPLAYED),
+        ("queued answer", Result.REPLAYED),
+        ("committing answer", Result.REPLAYED),
+    ],
+)
+async def test_a_caller_cancelled_in_any_phase_and_its_retry_make_one_email(desk, phase, retry):
+    calls, apply = [], desk.store.apply
+
+    def reach(moment):
+        if moment == phase:
+            caller.cancel()
 
     async def provide(send):
         calls.append(send)
-        if phase == "forward":
-            caller.cancel()
+        reach("forward")
         await asyncio.sleep(0)
         return ACCEPTED
 
-    def apply_and_cancel(change):
-        if next(writes) == phase:
-            caller.cancel()
-        return apply(change)
+    def watched(change):
+        def decide(view):
+            reach(f"committing {write}")
+            return change.decide(view)
 
-    desk.store.apply = apply_and_cancel
+        write = "claim" if change.ids is None else "answer"
+        reach(f"queued {write}")
+        return apply(replace(change, decide=decide))
+
+    desk.store.apply = watched
     caller = asyncio.create_task(desk.process(Send("invoice-7", provide)))
     with pytest.raises(asyncio.CancelledError):
         await caller
     await desk.ledger.idle()
-
-    assert [record.state for record in await desk.records()] == [State.SENT]
-    assert await desk.process(Send("invoice-7", provide)) is Result.REPLAYED
-    assert len(calls) == 1
+    assert (await desk.process(Send("invoice-7", provide)), len(calls)) == (retry, 1)

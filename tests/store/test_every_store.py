@@ -102,9 +102,11 @@ async def test_a_key_that_is_freed_and_claimed_again_in_one_commit(store):
     first = make_record("a", id="first")
     await write(store, first)
     released = first._replace(state=State.RELEASED, live=False)
-    _, won = await asyncio.gather(write(store, released), claim(store, make_record("a")))
-    assert won
-    assert await store.count() == 2
+    await asyncio.gather(write(store, released), write(store, make_record("a", id="second")))
+    assert [(r.id, r.live) for r in await store.find(Search())] == [
+        ("second", True),
+        ("first", False),
+    ]
 
 
 async def test_a_decision_that_raises_fails_alone(store):

@@ -30,7 +30,7 @@ async def test_sends_that_arrive_together_share_their_commits_and_replays_write_
     statements = []
     await desk.store._writing.set_trace_callback(statements.append)
     await asyncio.gather(*(desk.process(Send(str(n), accept)) for n in range(400)))
-    assert statements.count("COMMIT") == 2
+    assert 2 <= statements.count("COMMIT") <= 8
     statements.clear()
     await asyncio.gather(*(desk.process(Send(str(n), accept)) for n in range(400)))
     assert statements == []

@@ -13,7 +13,7 @@ from urllib.parse import urlencode, urlsplit
 
 from gateway.config.loading import Origin
 from gateway.server import running
-from gateway.telemetry.logs import make_logger
+from gateway.telemetry.logs import Logger
 from tests.support.background import Loop, eventually
 
 EMAIL = {"to": "grace@example.com", "subject": "Your invoice", "text": "It is attached."}
@@ -130,10 +130,13 @@ class ThreadGateway(_Gateway):
 
     def start(self):
         self._log, self._loop, self._stack = io.StringIO(), Loop(), AsyncExitStack()
-        context = running(Origin(self.file, {}).load(), make_logger(self._log))
-        self.inside = self._loop.run(self._stack.enter_async_context(context))
+        self.inside = self._loop.run(self._enter())
         self.url, self.admin_url = self.inside.url, self.inside.admin_url
         return self
+
+    async def _enter(self):
+        context = running(Origin(self.file, {}).load(), Logger(self._log))
+        return await self._stack.enter_async_context(context)
 
     def stop(self):
         if self._loop:

@@ -97,7 +97,7 @@ class Desk:
 
     async def close(self):
         """Like a crash, it records nothing about the tries under way."""
-        await self.ledger.close(0)
+        await self.ledger.close()
         await self.store.close()
 
     async def process(self, send):

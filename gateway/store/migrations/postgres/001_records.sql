@@ -25,7 +25,8 @@ CREATE TABLE idempost_records (
 CREATE UNIQUE INDEX idempost_one_per_key ON idempost_records (slot, part) WHERE live;
 
 CREATE INDEX idempost_by_age ON idempost_records (created_at, id);
-CREATE INDEX idempost_unsettled ON idempost_records (state, created_at, id) WHERE state <> 'sent';
+CREATE INDEX idempost_unsettled ON idempost_records (created_at, id)
+    WHERE state = 'uncertain' OR state = 'released';
 CREATE INDEX idempost_by_expiry ON idempost_records (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX idempost_by_lease ON idempost_records (lease_ends) WHERE lease_ends IS NOT NULL;
 CREATE INDEX idempost_by_batch ON idempost_records (batch_id) WHERE batch_id IS NOT NULL;

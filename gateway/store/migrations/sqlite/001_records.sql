@@ -29,8 +29,8 @@ CREATE UNIQUE INDEX idempost_one_per_key ON idempost_records (slot, part) WHERE 
 -- Every other index grows at its end, so it costs a page for each commit, not one for each send.
 -- A search by text reads through this narrow one instead of the table.
 CREATE INDEX idempost_by_age ON idempost_records (created_at, id, team, provider, search);
-CREATE INDEX idempost_unsettled ON idempost_records (state, created_at, id, provider, reason)
-    WHERE state <> 'sent';
+CREATE INDEX idempost_unsettled ON idempost_records (created_at, id, state, provider, reason)
+    WHERE state = 'uncertain' OR state = 'released';
 CREATE INDEX idempost_by_expiry ON idempost_records (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX idempost_by_lease ON idempost_records (lease_ends) WHERE lease_ends IS NOT NULL;
 CREATE INDEX idempost_by_batch ON idempost_records (batch_id, created_at, id)
