@@ -11,6 +11,7 @@ from gateway.admin.responses import ApiError, bad_request, json_response, text_f
 from gateway.admin.searching import cursor_after, parse_search
 from gateway.ledger import resolving
 from gateway.ledger.transitions import Event
+from gateway.outcome import Status
 from gateway.proxy.problems import RefusedError
 from gateway.proxy.resending import CannotResendError, Resender, WrongTeamError
 from gateway.store.interface import Store, StoreError
@@ -97,10 +98,10 @@ class Api:
             raise ApiError(403, "FORBIDDEN", message) from None
         except RefusedError as error:
             raise ApiError(error.problem.http_status, error.problem.code, str(error)) from None
+        note = f"{note} (outcome: {reply.status})".strip()
+        gone = reply.status in (Status.SENT, Status.REPLAYED, Status.UNCERTAIN)
         try:
-            await resolving.note_resend(
-                self._store, record, f"{note} (outcome: {reply.status})".strip()
-            )
+            await resolving.note_resend(self._store, record, note, may_have_gone=gone)
         except (StoreError, resolving.NoSuchMoveError) as error:
             # The resend has happened, and the operator must hear how it went.
             self._reporter.store_failed("note a resend", error)

@@ -12,6 +12,8 @@ from gateway.cli.admin_client import AdminClient, ApiRefusal
 F = TypeVar("F", bound=Callable[..., Any])
 _Filters = dict[str, str | None]
 
+_DONE = ("sent", "released", "replayed")
+
 _FILTERS = (
     click.option("--state", help="in_flight, sent, uncertain or released."),
     click.option("--team"),
@@ -167,11 +169,17 @@ def _act(
         except ApiRefusal as refusal:
             results.append({"id": record_id, "error": refusal.message})
         if not as_json:
-            click.echo(plain(f"{record_id}: {results[-1].get(gist) or results[-1]['error']}"))
+            click.echo(plain(f"{record_id}: {_in_short(results[-1], gist)}"))
     if as_json and results:
         _print_json({"keys": results})
-    if any(result.get(gist) not in ("sent", "released", "replayed") for result in results):
+    if any(result.get(gist) not in _DONE for result in results):
         raise click.exceptions.Exit(1)
+
+
+def _in_short(result: dict[str, Any], gist: str) -> str:
+    if "error" in result or result[gist] in _DONE:
+        return str(result.get("error") or result[gist])
+    return f"{result[gist]} ({result['status']} {' '.join(result['body'].split())[:300]})"
 
 
 def _print_records(page: dict[str, Any], as_json: bool) -> None:

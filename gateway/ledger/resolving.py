@@ -7,6 +7,8 @@ from gateway.ledger.transitions import MOVES, Event
 from gateway.store.interface import Change, Decision, Store, View
 from gateway.store.record import Record, State
 
+_RESENT = "resent"
+
 
 class NoSuchMoveError(Exception):
     """The text tells the operator why not."""
@@ -37,10 +39,22 @@ async def resolve(
     return await _update(store, record, move)
 
 
-async def note_resend(store: Store, record: Record, outcome: str) -> Record:
-    return await _update(
-        store, record, lambda current, now: transitions.moved(current, Event.RESENT, now, outcome)
-    )
+async def note_resend(store: Store, record: Record, note: str, *, may_have_gone: bool) -> Record:
+    def move(current: Record, now: float) -> Record:
+        if may_have_gone:
+            current = current._replace(evidence={**(current.evidence or {}), _RESENT: True})
+        return transitions.moved(current, Event.RESENT, now, note)
+
+    return await _update(store, record, move)
+
+
+def would_repeat_a_resend(record: Record, now: float) -> bool:
+    """A released record outlives its successor, and only that makes a second resend a replay."""
+    if not (record.evidence and record.evidence.get(_RESENT)):
+        return False
+    held_for = record.window_ends - record.created_at if record.window_ends else record.ttl
+    released = next((e.at for e in record.history if e.event == Event.RELEASED), record.created_at)
+    return held_for is not None and now >= released + held_for
 
 
 def why_not(record: Record, event: Event) -> str | None:

@@ -1,7 +1,9 @@
 """An operator's resend: a kept payload, sent under its own key like any caller's request."""
 
+import time
 from dataclasses import replace
 
+from gateway.ledger.resolving import would_repeat_a_resend
 from gateway.ledger.send import WHOLE_REQUEST
 from gateway.message import url
 from gateway.message.errors import BadMessageError
@@ -35,6 +37,8 @@ class Resender:
         destination = self._router.destinations.get(record.provider)
         if record.state is not State.RELEASED:
             return "Only a released record can be resent"
+        if would_repeat_a_resend(record, time.time()):
+            return "It was resent before, and its key may have expired since, so it could go twice"
         if destination is None:
             return f"The provider {record.provider} is no longer configured"
         if destination.provider.preset.aws_signed:

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support import aws
-from tests.support.background import in_thread
+from tests.support.background import eventually, in_thread
 from tests.support.gateways import API_KEY, EMAIL
 from tests.support.held import BATCH_ROUTE, batch_of, hold, release
 from tests.support.provider import Act
@@ -62,6 +62,16 @@ def test_a_resend_that_fails_ends_like_any_send(serve, provider, status, outcome
     assert gateway.resend(record).json == {"outcome": outcome, "status": status, "body": "no"}
     assert [listed["state"] for listed in gateway.records()] == states
     assert outcome in gateway.detail(record)["history"][-1]["note"]
+
+
+def test_a_resend_is_not_repeated_once_its_key_has_expired(serve, provider):
+    gateway = serve(ttl="50ms")
+    record = release(gateway, hold(gateway, provider))
+    assert gateway.resend(record).json["outcome"] == "sent"
+    eventually(lambda: not gateway.records(state="sent"))
+
+    assert "resent before" in gateway.resend(record).error["message"]
+    assert len(provider.posts) == 2
 
 
 def test_the_credential_must_be_one_of_the_teams(serve, provider):

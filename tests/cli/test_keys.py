@@ -54,10 +54,13 @@ def test_an_empty_selection_never_means_everything(gateway, selection):
 def test_resend_prompts_for_the_credential_and_goes_once(gateway, provider):
     record_id = gateway.records(q="held-1")[0]["id"]
     assert keys(gateway.admin_url, *RELEASE, "no-such-id", record_id).exit_code == 1
+    provider.script(Act(422, b"No such\n sender"))
+    refused = keys(gateway.admin_url, "resend", record_id, input=f"{API_KEY}\n")
+    assert (refused.exit_code, "not-sent (422 No such sender)" in refused.stdout) == (1, True)
     first = keys(gateway.admin_url, "resend", record_id, input=f"{API_KEY}\n")
     again = keys(gateway.admin_url, "resend", record_id, env={"IDEMPOST_CREDENTIAL": API_KEY})
     assert [ended.stdout.split()[-1] for ended in (first, again)] == ["sent", "replayed"]
-    assert (len(provider.posts), API_KEY in first.output) == (4, False)
+    assert (len(provider.posts), API_KEY in first.output) == (5, False)
 
 
 def test_a_wrong_address_or_token_is_named(serve):

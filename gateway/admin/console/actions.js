@@ -55,7 +55,7 @@ export const ACTIONS = [
     when: "If the sender will not retry.",
     effect: "The kept request goes to the provider now, under the same key.",
     risk:
-      "If a retry or a resend has gone out since the release, nothing is sent, unless that was" +
+      "If a retry has gone out since the release, nothing is sent, unless that was" +
       " longer ago than ttl (24 hours by default).",
     perform: resend,
   },
