@@ -76,12 +76,11 @@ async def _demo(store: Path, log: TextIO, once: bool) -> None:
 async def _tour(url: str, sandbox: "Sandbox") -> None:
     import aiohttp
 
-    from gateway.sandbox.provider import FAULT_HEADER
-
     for number, (title, key, subject, fault) in enumerate(_TOUR, 1):
         email = {"from": "shop@example.com", "to": "ada@example.com", "subject": subject}
         headers = {"Authorization": f"Bearer {_CREDENTIAL}", "Idempotency-Key": key}
-        headers |= {FAULT_HEADER: fault} if fault else {}
+        if fault:  # Not by its header, which a resend from the console would repeat.
+            sandbox.queue(fault)
         async with aiohttp.request("POST", f"{url}/v1/emails", json=email, headers=headers) as sent:
             answer, status = await sent.json(), sent.headers["Idempotency-Status"]
         gist = answer["error"]["code"] if "error" in answer else f"id {answer['id']}"

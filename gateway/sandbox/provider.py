@@ -50,6 +50,9 @@ class Sandbox:
         finally:
             await runner.cleanup()
 
+    def queue(self, fault: str, count: int = 1, seconds: float = _SLOW_SECONDS) -> None:
+        self._faults.extend([(fault, seconds)] * count)
+
     async def _send(self, request: web.Request) -> web.Response:
         email = _as_object(await request.read())
         if FAULT_HEADER in request.headers:
@@ -95,7 +98,7 @@ class Sandbox:
         usable = type(count) is int and 0 < count <= 100_000 and type(seconds) in (int, float)
         if fault not in FAULTS or not usable:
             return _usage()
-        self._faults.extend([(fault, seconds)] * count)
+        self.queue(fault, count, seconds)
         return _json({"queued": len(self._faults)})
 
 
