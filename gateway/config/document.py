@@ -15,6 +15,7 @@ from gateway.config.problems import Place, Problems
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
 _NAME = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
+_WITHOUT_BRACES = re.compile(r"\$[A-Z_][A-Z0-9_]*|\$\([A-Z_][A-Z0-9_]*\)")
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -69,6 +70,8 @@ class _Reader:
         plain = isinstance(node, yaml.ScalarNode) and node.style is None
         if plain and node.value in _NULLS:
             return None
+        if _WITHOUT_BRACES.fullmatch(node.value):  # As a token, it would be a guessable one.
+            self._problems.add(place, "a variable needs braces: write ${NAME}")
         text = _VARIABLE.sub(lambda found: self._expanded(found, place), node.value)
         return Unquoted(text) if plain else text
 

@@ -24,6 +24,7 @@ _SECTIONS: dict[str | int, type[schema.Section]] = {
 }
 # Fingerprints include the provider's name, so this one must stay as it is.
 _FLAG_PROVIDER = "mail"
+_TOKEN_VARIABLE = "IDEMPOST_ADMIN_TOKEN"
 _PROVIDER_FLAGS = ("preset", "upstream", "team")
 _FLAG_PLACES: dict[str, tuple[str, ...]] = {
     "listen": ("listen",),
@@ -51,10 +52,8 @@ class Origin:
                 raise problems.error()
         else:
             data = {"providers": {_FLAG_PROVIDER: {}}}
-            if "IDEMPOST_ADMIN_TOKEN" in self.environment:
-                data["admin"] = {"token": self.environment["IDEMPOST_ADMIN_TOKEN"]}
-                problems.flags["admin", "token"] = "IDEMPOST_ADMIN_TOKEN"
         self._apply_flags(data, problems)
+        self._apply_token(data, problems)
         return _validated(data, self.file.absolute().parent if self.file else Path.cwd(), problems)
 
     def _apply_flags(self, data: dict[str, Any], problems: Problems) -> None:
@@ -75,6 +74,12 @@ class Origin:
                     section[name] = {}
                 section = section[name]
             section[place[-1]] = value
+
+    def _apply_token(self, data: dict[str, Any], problems: Problems) -> None:
+        admin = data.get("admin") or {}
+        if _TOKEN_VARIABLE in self.environment and isinstance(admin, dict) and "token" not in admin:
+            data["admin"] = admin | {"token": self.environment[_TOKEN_VARIABLE]}
+            problems.flags["admin", "token"] = _TOKEN_VARIABLE
 
 
 def _validated(data: dict[str, Any], folder: Path, problems: Problems) -> Settings:

@@ -141,7 +141,7 @@ def url_pattern(given: str) -> str:
         raise ValueError("must be a path that starts with /, with no method, host or query")
     if "**" in segments[:-1] or any("*" in s and s not in ("*", "**") for s in segments):
         raise ValueError("* stands for one whole segment, and ** at the end for all the rest")
-    if re.search(r"[{}]", given):
+    if re.search(r"[{}<>]|/:", given):
         raise ValueError("write * for a segment that varies")
     return given
 

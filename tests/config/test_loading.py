@@ -86,6 +86,11 @@ def test_flags_override_the_file(load):
     assert str(load(MAIL + "listen: 8080\n", {"listen": "[::1]:9000"}).listen) == "[::1]:9000"
 
 
+def test_the_token_variable_holds_unless_the_file_has_a_token(load):
+    assert load(MAIL, IDEMPOST_ADMIN_TOKEN="outer").admin.token == "outer"
+    assert load(MAIL + "admin: {token: own}", IDEMPOST_ADMIN_TOKEN="outer").admin.token == "own"
+
+
 def test_every_problem_is_reported_at_once_with_its_place_and_no_secret(load):
     text = """\
 lisen: 8080
@@ -131,6 +136,9 @@ providers:
         ("providers:\n  a: {preset: notix}\n  b: {preset: notix}", "give it a prefix or a host"),
         (MAIL + "    key: Idempotency-Key", "write header:NAME"),
         (MAIL + "    routes: [POST /send]", "starts with /"),
+        (MAIL + "    routes: [/v3/:domain/messages]", "write * for a segment"),
+        (MAIL + "admin: {token: $SECRET}", "needs braces"),
+        (MAIL + "teams: {a: '$(SECRET)'}", "needs braces"),
         (MAIL + "    ca_file: missing.pem", "no such file"),
         (MAIL + "admin: {token: ''}", "admin.token: is empty"),
         (MAIL + "store: mysql://u:SECRET@db/x", "or a postgresql:// URL"),
