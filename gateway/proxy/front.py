@@ -101,6 +101,7 @@ async def _unprotected(
     ended = await relay(incoming, request, ticket, destination.upstream, timeout)
     trace.status = Status.UNPROTECTED
     if isinstance(ended, NoAnswer):
+        trace.details["cause"] = ended.cause
         return replace(problems.no_answer(ended), status=Status.UNPROTECTED)
     return ended
 

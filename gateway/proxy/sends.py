@@ -119,6 +119,8 @@ class ProviderSend(ABC):
         began = time.perf_counter()
         heard = self.heard = await self.call.destination.upstream.call(request, deadline)
         self._took(time.perf_counter() - began)
+        if isinstance(heard, NoAnswer):
+            self.call.trace.details["cause"] = heard.cause
         outcome = self.outcome = judging.judge(heard, self.policy, self.preset)
         if outcome.fate is Fate.ACCEPTED:
             return Try([outcome])

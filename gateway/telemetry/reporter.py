@@ -58,7 +58,8 @@ class Reporter:
             "route": trace.route,
             "ms": int((time.perf_counter() - trace.began) * 10_000) / 10,
         }
-        level = "warning" if trace.warnings or trace.status in _TROUBLE else "info"
+        trouble = trace.warnings or trace.status in _TROUBLE or "cause" in details
+        level = "warning" if trouble else "info"
         self.log.write(level, "send" if trace.route else "request", line | details)
 
     def turned_uncertain(self, record: Record) -> None:

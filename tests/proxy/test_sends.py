@@ -100,6 +100,8 @@ def test_an_unreachable_provider_frees_the_key(serve):
     answer = gateway.send()
     assert (answer.said, answer.error["code"]) == ("502 not-sent", "PROVIDER_UNREACHABLE")
     assert gateway.records() == []
+    (line,) = gateway.logged("send")
+    assert (line["level"], "connect" in line["cause"]) == ("warning", True)
 
 
 @pytest.mark.parametrize(
