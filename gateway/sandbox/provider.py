@@ -64,23 +64,30 @@ class Sandbox:
         if fault == "429":
             return _json({"error": "Too many requests"}, status=429, headers={"Retry-After": "1"})
 
-        self.count += 1
-        email_id = f"em_{self.count}"
-        self.inbox.append(
-            {
-                "id": email_id,
-                "received_at": datetime.now(UTC).isoformat(timespec="seconds"),
-                "path": request.path,
-                **{name: str(email.get(name, ""))[:200] for name in ("to", "subject")},
-            }
-        )
+        if isinstance(batch := email.get("emails"), list):
+            answer: Any = {"data": [self._accept(item, request.path) for item in batch]}
+        else:
+            answer = self._accept(email, request.path)
         if fault == "slow":
             await asyncio.sleep(seconds)
         elif fault == "accept-then-500":
             return _json({"error": "Internal server error"}, status=500)
         elif fault == "accept-then-drop" and request.transport:
             request.transport.abort()
-        return web.json_response({"id": email_id, "emailId": email_id})
+        return web.json_response(answer)
+
+    def _accept(self, email: Any, path: str) -> dict[str, str]:
+        self.count += 1
+        email_id, fields = f"em_{self.count}", email if isinstance(email, dict) else {}
+        self.inbox.append(
+            {
+                "id": email_id,
+                "received_at": datetime.now(UTC).isoformat(timespec="seconds"),
+                "path": path,
+                **{name: str(fields.get(name, ""))[:200] for name in ("to", "subject")},
+            }
+        )
+        return {"id": email_id, "emailId": email_id}
 
     async def _show_inbox(self, _request: web.Request) -> web.Response:
         return _json({"count": self.count, "emails": list(self.inbox)})

@@ -24,6 +24,8 @@ def test_the_sandbox_shows_what_each_fault_delivered():
             assert [fetch("POST", url, "/send", EMAIL).status for _ in range(3)] == [429, 500, 200]
             assert fetch("POST", url, "/_sandbox/faults", {"fault": "fire"}).status == 400
             assert fetch("GET", url, "/_sandbox/inbox").json["count"] == 2
+            batch = fetch("POST", url, "/batch", {"emails": [EMAIL, EMAIL]})
+            assert [result["id"] for result in batch.json["data"]] == ["em_3", "em_4"]
             assert fetch("DELETE", url, "/_sandbox/inbox").json["count"] == 0
         finally:
             sandbox.send_signal(signal.SIGTERM)
