@@ -20,6 +20,7 @@ from gateway.telemetry.reporter import Reporter
 
 _VERDICTS = {"sent": Event.MARKED_SENT, "released": Event.RELEASED}
 _LONGEST_NOTE = 2000
+_NO_SUCH_RECORD = "No record has this id. To find one by its key: idempost keys list -q KEY"
 # It goes into the stand-in's body, and for some providers into a header.
 _MESSAGE_ID = re.compile(r"[^\x00-\x1f\x7f]{0,256}")
 
@@ -94,8 +95,7 @@ class Api:
         except CannotResendError as error:
             raise ApiError(409, "CONFLICT", str(error)) from None
         except WrongTeamError:
-            message = f"That credential is not of the team {record.team}. Basic is user:password"
-            raise ApiError(403, "FORBIDDEN", message) from None
+            raise ApiError(403, "FORBIDDEN", _wrong_credential(secret, record.team)) from None
         except RefusedError as error:
             raise ApiError(error.problem.http_status, error.problem.code, str(error)) from None
         note = f"{note} (outcome: {reply.status})".strip()
@@ -112,7 +112,7 @@ class Api:
         record_id = request.match_info["id"]
         record = await self._store.get(record_id) if record_id.isalnum() else None
         if record is None:
-            raise ApiError(404, "NOT_FOUND", "No record has this id; to find one by key, search")
+            raise ApiError(404, "NOT_FOUND", _NO_SUCH_RECORD)
         return record
 
     async def _detailed(self, record: Record) -> dict[str, Any]:
@@ -120,3 +120,12 @@ class Api:
         objections = {name: resolving.why_not(record, event) for name, event in _VERDICTS.items()}
         objections["resend"] = self._resender.why_not(record, payload is not None)
         return views.detailed(record, payload) | {"objections": objections}
+
+
+def _wrong_credential(secret: str, team: str) -> str:
+    if not secret:
+        return f"The credential is empty; give an API key of the team {team}"
+    return (
+        f"That credential is not of the team {team}. Give the API key alone, with no word such as"
+        " Bearer; for Basic, give user:password"
+    )

@@ -42,10 +42,10 @@ class AdminClient:
             yield from page["keys"]
 
     def show(self, record_id: str) -> dict[str, Any]:
-        return self._call(f"/api/keys/{quote(record_id, safe='')}")
+        return self._call(_path_of(record_id))
 
     def act(self, record_id: str, action: str, fields: Mapping[str, Any]) -> dict[str, Any]:
-        return self._call(f"/api/keys/{quote(record_id, safe='')}/{action}", fields)
+        return self._call(f"{_path_of(record_id)}/{action}", fields)
 
     def _call(self, target: str, fields: Mapping[str, Any] | None = None) -> dict[str, Any]:
         headers = {"Content-Type": "application/json"}
@@ -67,6 +67,12 @@ class AdminClient:
         if not isinstance(answer, dict):
             raise click.ClickException(f"{self._url} is not a gateway's admin port")
         return answer
+
+
+def _path_of(record_id: str) -> str:
+    if not record_id.strip():
+        raise ApiRefusal("The id is empty")
+    return f"/api/keys/{quote(record_id.strip(), safe='', errors='replace')}"
 
 
 def _is_admin_port(headers: Any) -> bool:

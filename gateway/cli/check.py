@@ -14,14 +14,15 @@ if TYPE_CHECKING:
 
 @click.command()
 @config_option
-def check(config: Path | None) -> None:
+@click.argument("file", required=False, type=click.Path(path_type=Path))
+def check(config: Path | None, file: Path | None) -> None:
     """Check a configuration file, offline, and print the routes that it protects."""
     from gateway.cli.running import load
     from gateway.config.loading import Origin
     from gateway.config.routes import resolve
     from gateway.message.url import normal_path
 
-    if config is None:
+    if (config := file or config) is None:
         raise click.UsageError("Name the file to check, with -c FILE.")
     settings = load(Origin(config, os.environ))
     click.echo(f"{config} is valid.")

@@ -93,8 +93,9 @@ async def _tour(url: str, sandbox: "Sandbox") -> None:
 def _invite(url: str, admin_url: str, provider: str, once: bool) -> None:
     click.echo(f"""
 The last email is held as uncertain until evidence or an operator settles it.
+The inbox has it, so mark it sent. Releasing and resending it would make a second copy.
 
-  Console  {admin_url}/  (to resend, the credential is {_CREDENTIAL})
+  Console  {admin_url}/  (the API key is {_CREDENTIAL})
   Inbox    {provider}/_sandbox/inbox
 
 Try this twice:

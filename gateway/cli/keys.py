@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -39,7 +40,7 @@ _CONNECTION = (
 )
 _SELECTION = (
     click.argument("ids", nargs=-1, metavar="[ID]..."),
-    click.option("--yes", is_flag=True, help="Act on what the filters select."),
+    click.option("--yes", is_flag=True, help="Act on what the filters select, and ask nothing."),
     *_FILTERS,
 )
 
@@ -87,12 +88,18 @@ def show(record_id: str, client: AdminClient, as_json: bool) -> None:
 @click.option("--as", "verdict", type=click.Choice(["sent", "released"]), required=True)
 @click.option("--note", required=True, help="What you checked. It stays in the history.")
 @click.option("--message-id", help="With --as sent: the provider's id, for retries to get.")
+@click.option(
+    "--if-state",
+    type=click.Choice(["uncertain", "sent"]),
+    help="Refuse a record that is no longer in this state.",
+)
 @_with(*_SELECTION, *_CONNECTION)
 def resolve(
     ids: Sequence[str],
     verdict: str,
     note: str,
     message_id: str | None,
+    if_state: str | None,
     yes: bool,
     client: AdminClient,
     as_json: bool,
@@ -105,11 +112,26 @@ def resolve(
     """
     if message_id and (len(ids) != 1 or verdict != "sent"):
         raise click.UsageError("--message-id goes with one ID and --as sent.")
-    fields = {"as": verdict, "note": note, "message_id": message_id}
-    if not ids:
-        fields["if_state"] = "uncertain"  # One may settle by itself between the listing and now.
-    chosen = _choose(client, ids, filters, "uncertain", yes, as_json)
-    _act(chosen, lambda record_id: client.act(record_id, "resolve", fields), "state", as_json)
+    if not ids and if_state == "sent":
+        raise click.UsageError("With filters, this touches only uncertain records; give ids.")
+    # A record may settle by itself between the operator's look at it and now.
+    expected = if_state if ids else "uncertain"
+    ask = verdict == "released" and not (expected or yes) and sys.stdin.isatty()
+
+    def settle(record_id: str) -> dict[str, Any]:
+        state = _confirmed_state(client, record_id) if ask else expected
+        fields = {"as": verdict, "note": note, "message_id": message_id, "if_state": state}
+        return client.act(record_id, "resolve", fields)
+
+    _act(_choose(client, ids, filters, "uncertain", yes, as_json), settle, "state", as_json)
+
+
+def _confirmed_state(client: AdminClient, record_id: str) -> str:
+    record = client.show(record_id)
+    question = f"{record['id']} is sent. Release it, so that a retry makes a second email?"
+    if record["state"] == "sent" and not click.confirm(question, err=True):
+        raise ApiRefusal("left as it is")
+    return str(record["state"])
 
 
 @keys.command()
@@ -128,12 +150,21 @@ def resend(
     The team's API key comes from IDEMPOST_CREDENTIAL, or from a prompt. It is not kept.
     """
     if chosen := _choose(client, ids, filters, "released", yes, as_json):
-        credential = os.environ.get("IDEMPOST_CREDENTIAL")
-        if credential is None:
-            prompt = "The team's API key"
-            credential = click.prompt(prompt, "", hide_input=True, show_default=False, err=True)
-        fields = {"credential": credential, "note": note}
+        fields = {"credential": _credential(), "note": note}
         _act(chosen, lambda record_id: client.act(record_id, "resend", fields), "outcome", as_json)
+
+
+def _credential() -> str:
+    if (given := os.environ.get("IDEMPOST_CREDENTIAL")) is not None:
+        return given
+    if sys.stdin.isatty():
+        prompt = "The team's API key"
+        return str(click.prompt(prompt, "", hide_input=True, show_default=False, err=True))
+    if line := sys.stdin.readline():
+        return line
+    raise click.UsageError(
+        "There is no terminal to ask at: set IDEMPOST_CREDENTIAL to the API key."
+    )
 
 
 def _choose(

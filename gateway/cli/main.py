@@ -11,7 +11,18 @@ from gateway.cli.serve import serve
 from gateway.cli.store import store
 
 
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # As in `| head`, which click ends without a word.
+            raise
+        except OSError as error:
+            raise click.ClickException(str(error)) from None
+
+
 @click.group(
+    cls=_Commands,
     commands=[serve, check, demo, sandbox, keys, store],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -34,7 +34,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     """Failures that are not bugs end in one line and exit status 1."""
     try:
         return uvloop.run(work)
-    except (StoreError, ListenError, OSError) as error:
+    except (StoreError, ListenError) as error:
         raise click.ClickException(str(error)) from None
 
 

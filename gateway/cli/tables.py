@@ -19,7 +19,9 @@ def plain(value: Any) -> str:
 
 
 def print_records(records: Sequence[dict[str, Any]]) -> None:
-    folding = (Column(name, overflow="fold") for name in ("provider", "key", "to", "subject"))
+    several_teams = len({record["team"] for record in records}) > 1
+    names = ("provider", *["team"] * several_teams, "key", "to", "subject")
+    folding = (Column(name, overflow="fold") for name in names)
     whole = (Column(name, no_wrap=True) for name in ("id", "created (UTC)", "state"))
     table = Table(*whole, *folding, box=None, pad_edge=False)
     for record in records:
@@ -28,7 +30,7 @@ def print_records(records: Sequence[dict[str, Any]]) -> None:
             record["id"],
             _time(record["created_at"]),
             Text(record["state"], _COLOURS.get(record["state"], "")),
-            *(Text(plain(v)) for v in (record["provider"], record["key"], to, record["subject"])),
+            *(Text(plain(to if name == "to" else record[name])) for name in names),
         )
     _console(at_least=120).print(table)
 

@@ -61,8 +61,7 @@ def why_not(record: Record, event: Event) -> str | None:
     if record.lease is not None:
         return "A try is under way; wait for it to end"
     if (record.state, event) not in MOVES:
-        action = "marked sent" if event is Event.MARKED_SENT else "released"
-        return f"A record that is {record.state} cannot be {action}"
+        return f"The record is {record.state} already"
     if event is Event.RELEASED and evidence.has_confirmed_items(record):
         return (
             "The provider confirmed some items of this batch, and a retry would send them again."

@@ -42,8 +42,8 @@ def own(path: Path) -> int:
     except BlockingIOError:
         os.close(lock)
         raise StoreError(
-            "a running gateway owns it. One SQLite file serves one gateway: for several, use"
-            " PostgreSQL (store: postgresql://...)"
+            "a running gateway owns it; stop that one first. One SQLite file serves one gateway:"
+            " for several, use PostgreSQL (store: postgresql://...)"
         ) from None
     except OSError:
         os.close(lock)

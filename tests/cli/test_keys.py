@@ -1,11 +1,14 @@
 import json
+import os
+import pty
+import subprocess
 
 import pytest
 from click.testing import CliRunner
 
 from gateway.cli.main import main
 from tests.support.background import unused_port
-from tests.support.gateways import API_KEY, EMAIL
+from tests.support.gateways import API_KEY, COMMAND, EMAIL
 from tests.support.provider import Act
 
 RELEASE = ("resolve", "--as", "released", "--note", "not in the provider's log")
@@ -45,13 +48,28 @@ def test_filters_act_only_with_yes_and_only_on_uncertain_records(gateway):
     assert states(gateway) == ["sent", "released", "released"]
 
 
+def test_a_record_that_was_sent_meanwhile_is_not_released_unawares(gateway):
+    record_id = gateway.records(q="fine")[0]["id"]
+    refused = keys(gateway.admin_url, *RELEASE, record_id, "--if-state", "uncertain")
+    assert (refused.exit_code, "now sent" in refused.stdout) == (1, True)
+
+    command = [*COMMAND, "keys", *RELEASE, f" {record_id}\n", "--admin", gateway.admin_url]
+    for typed, state in ((b"\n", "sent"), (b"y\n", "released")):
+        keyboard, terminal = pty.openpty()
+        os.write(keyboard, typed)
+        asked = subprocess.run(command, stdin=terminal, capture_output=True, check=False)
+        os.close(keyboard)
+        os.close(terminal)
+        assert (b"a second email?" in asked.stderr, states(gateway)[0]) == (True, state)
+
+
 @pytest.mark.parametrize("selection", [(), ("-q", ""), ("--provider", "mail", "--team", "")])
 def test_an_empty_selection_never_means_everything(gateway, selection):
     assert keys(gateway.admin_url, *RELEASE, *selection, "--yes").exit_code == 2
     assert "released" not in states(gateway)
 
 
-def test_resend_prompts_for_the_credential_and_goes_once(gateway, provider):
+def test_resend_reads_the_credential_and_goes_once(gateway, provider):
     record_id = gateway.records(q="held-1")[0]["id"]
     assert keys(gateway.admin_url, *RELEASE, "no-such-id", record_id).exit_code == 1
     provider.script(Act(422, b"No such\n sender"))
@@ -61,6 +79,18 @@ def test_resend_prompts_for_the_credential_and_goes_once(gateway, provider):
     again = keys(gateway.admin_url, "resend", record_id, env={"IDEMPOST_CREDENTIAL": API_KEY})
     assert [ended.stdout.split()[-1] for ended in (first, again)] == ["sent", "replayed"]
     assert (len(provider.posts), API_KEY in first.output) == (5, False)
+
+
+def test_a_missing_or_mistyped_credential_is_named(gateway, provider):
+    record_id = gateway.records(q="held-1")[0]["id"]
+    keys(gateway.admin_url, *RELEASE, record_id)
+    for typed, cause in (
+        ("", "set IDEMPOST_CREDENTIAL"),
+        ("\n", "The credential is empty"),
+        (f"Bearer {API_KEY}\n", "no word such as Bearer"),
+    ):
+        assert cause in keys(gateway.admin_url, "resend", record_id, input=typed).output
+    assert len(provider.posts) == 3
 
 
 def test_a_wrong_address_or_token_is_named(serve):
