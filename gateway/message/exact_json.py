@@ -56,12 +56,19 @@ _HOOKS: dict[str, Any] = {
 }
 _quick = json.JSONDecoder(**_HOOKS)
 _thorough = json.JSONDecoder(**_HOOKS, parse_int=_integer)
+_lenient = json.JSONDecoder(**_HOOKS, parse_int=_integer, strict=False)
 
 
-def loads(raw: bytes, max_depth: int = 128) -> Any:
-    """Raises ValueError if `raw` is not JSON, and BadMessageError if it nests too deeply."""
+def loads(raw: bytes, max_depth: int = 128, *, strict: bool = True) -> Any:
+    """Raises ValueError if `raw` is not JSON, and BadMessageError if it nests too deeply.
+
+    Unless `strict`, a string may hold raw control characters, and bytes that are not UTF-8.
+    """
+    text = raw.removeprefix(codecs.BOM_UTF8).decode(
+        errors="strict" if strict else "surrogateescape"
+    )
     try:
-        value = _decode(raw.removeprefix(codecs.BOM_UTF8).decode())
+        value = _decode(text) if strict else _lenient.decode(text)
     except RecursionError:
         pass
     else:

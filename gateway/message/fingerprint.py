@@ -56,10 +56,10 @@ def fingerprint(provider: str, message: Message, rules: Rules, hidden: Sequence[
         _write_text(message.query_text, write)
 
     body, rules = message.body, _hiding(rules, hidden)
-    if isinstance(body, Form) and body.exact:
-        _write_form(body, rules, write)
-    elif isinstance(body, (Form, bytes)):
+    if not message.exact:
         _write_bytes(b"b", message.text, write)
+    elif isinstance(body, Form):
+        _write_form(body, rules, write)
     else:
         _write_json(body, rules, write)
     return SCHEME + digest.digest()

@@ -12,6 +12,9 @@ from multipart import MultipartError, MultipartSegment, PushMultipartParser
 MAX_FIELDS = 50_000
 _STRAY_PERCENT = re.compile(rb"%(?![0-9A-Fa-f]{2})")
 _SLICE = 1 << 18
+_LONGEST_HEAD = 4096
+_BLANK_LINE = re.compile(rb"\r?\n\r?\n")
+_PART_NAME = re.compile(rb'; ?name=(?:"([^"]+)"|([^\s;"]+))', re.IGNORECASE)
 
 
 class FormField(NamedTuple):
@@ -25,9 +28,7 @@ class FormField(NamedTuple):
 class Form:
     fields: tuple[FormField, ...] = ()
     boundary: str | None = None
-    # False if the text was malformed. The fields are then one reading among several, which is
-    # good enough to find a key but not to call two messages equal.
-    exact: bool = True
+    exact: bool = True  # False if the text was malformed, and the fields are a best guess.
 
     def texts(self, name: str) -> list[str]:
         return [_text(field.value) for field in self.fields if field.name == name]
@@ -60,8 +61,7 @@ def parse_urlencoded(raw: bytes) -> Form:
     return Form(fields, exact=len(pieces) <= MAX_FIELDS and not _STRAY_PERCENT.search(raw))
 
 
-def parse_multipart(raw: bytes, boundary: str) -> Form | None:
-    """None unless the whole body, closing boundary included, is well-formed."""
+def parse_multipart(raw: bytes, boundary: str) -> Form:
     fields: list[FormField] = []
     try:
         with PushMultipartParser(boundary, max_segment_count=MAX_FIELDS) as parser:
@@ -75,8 +75,18 @@ def parse_multipart(raw: bytes, boundary: str) -> Form | None:
                     name = segment.name or ""
                     fields.append(FormField(name, b"".join(chunks), _own_headers(name, segment)))
     except (MultipartError, UnicodeError):
-        return None
+        return Form(tuple(_salvaged(raw, boundary)), boundary, exact=False)
     return Form(tuple(fields), boundary, exact=_is_all_parts(raw, f"--{boundary}".encode()))
+
+
+def _salvaged(raw: bytes, boundary: str) -> Iterable[FormField]:
+    """The named parts of a form that the parser refuses, less the last, which may be cut short."""
+    delimiter = b"--" + boundary.encode(errors="replace")
+    for part in raw.split(delimiter, MAX_FIELDS)[1:-1] if boundary else ():
+        blank = _BLANK_LINE.search(part, 0, _LONGEST_HEAD)
+        if blank and (name := _PART_NAME.search(part, 0, blank.start())):
+            value = part[blank.end() :].removesuffix(b"\n").removesuffix(b"\r")
+            yield FormField(_text(name[1] or name[2]), value)
 
 
 def _is_all_parts(raw: bytes, delimiter: bytes) -> bool:

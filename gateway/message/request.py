@@ -1,5 +1,7 @@
 """A request as it arrived, and the same request once its body is parsed."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,7 @@ from gateway.message.forms import NO_FIELDS, Form, parse_multipart, parse_urlenc
 
 Headers = CIMultiDict[str] | CIMultiDictProxy[str]
 _NO_HEADERS: Headers = CIMultiDictProxy(CIMultiDict())
+_OPENS_AS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
 
 
 @dataclass(slots=True)
@@ -45,6 +48,9 @@ class Message:
     query: Form
     text: bytes = b""  # The body before parsing, inflated.
     query_text: str = ""
+    # False if the text is malformed, or neither JSON nor a form. `body` is then at best one reading
+    # among several: good enough to find a key, but not to call two messages equal or to re-write.
+    exact: bool = True
 
     def item(self, value: Any) -> "Message":
         """One item of a batch. It has no headers or query, so only body sources find its key."""
@@ -55,13 +61,24 @@ def parse(request: Request, path: str, text: bytes | None, max_depth: int) -> Me
     """`text` is the inflated body, or None if it could not be inflated."""
     query = parse_urlencoded(request.query.encode()) if request.query else NO_FIELDS
     if text is None:
-        return Message(path, request.body, request.headers, query, request.body, request.query)
+        text, body, exact = request.body, request.body, False
+    else:
+        body, exact = _body(text, request.headers, max_depth)
+    return Message(path, body, request.headers, query, text, request.query, exact)
+
+
+def _body(text: bytes, headers: Headers, max_depth: int) -> tuple[Any, bool]:
+    # Whatever the Content-Type says: curl labels JSON a form, and some SDKs send no label.
     try:
-        # Whatever the Content-Type says: curl labels JSON a form, and some SDKs send no label.
-        body = exact_json.loads(text, max_depth)
+        return exact_json.loads(text, max_depth), True
     except ValueError:
-        body = _form(text, request.headers.get("Content-Type", "")) or text
-    return Message(path, body, request.headers, query, text, request.query)
+        pass
+    # A provider may take what a sender has glued together by hand, so its key must be found.
+    if _OPENS_AS_JSON.match(text):
+        with suppress(ValueError):
+            return exact_json.loads(text, max_depth, strict=False), False
+    form = _form(text, headers.get("Content-Type", ""))
+    return (form, form.exact) if form else (text, False)
 
 
 def _form(text: bytes, content_type: str) -> Form | None:

@@ -51,6 +51,11 @@ def identify(
         whole = fingerprint(provider.name, message, call.route.rules, hidden)
         return SingleSend(call, message, caller, took, _item(key, whole, WHOLE_REQUEST), source)
 
+    if not message.exact:
+        raise BadMessageError(
+            "This batch cannot be split, since it is not valid JSON: a string in it has a raw line"
+            " break or control character, or bytes that are not UTF-8"
+        )
     rest = replace(message, body=replaced(message.body, shape.items, []))
     envelope = fingerprint(provider.name, rest, call.route.rules, hidden)
     entries = [

@@ -4,7 +4,6 @@ import base64
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import orjson
 from multidict import CIMultiDict
@@ -35,7 +34,7 @@ def pack(
     secret_names = {source.name.lower() for source in sources if isinstance(source, Header)}
     key_names = {source.name.lower() for source in key_sources if isinstance(source, Header)}
     for source in sources:
-        if isinstance(source, Field) and not _can_rewrite(message.body):
+        if isinstance(source, Field) and not message.exact:
             return None
         if not isinstance(source, Header) and source.read(message) is not None:
             request = _with(request, source, "")
@@ -69,10 +68,6 @@ def unpack(payload: Payload, secret: str = "") -> Request:
         secret = base64.b64encode(secret.encode()).decode()
     headers[source.name] = f"{scheme} {secret}".strip()
     return request
-
-
-def _can_rewrite(body: Any) -> bool:
-    return body.exact if isinstance(body, Form) else not isinstance(body, bytes)
 
 
 def _with(request: Request, source: Source, text: str) -> Request:

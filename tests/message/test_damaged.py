@@ -11,6 +11,7 @@ from gateway.message import compression
 from gateway.message.errors import BadMessageError, TooLargeError
 from gateway.message.fingerprint import Treat
 from gateway.message.mime import stable_pieces
+from gateway.message.sources import field
 from gateway.message.summary import from_mime
 from tests.support.messages import FORM, digest, message, mime, multipart
 
@@ -55,6 +56,35 @@ def test_a_damaged_mime_message(raw):
     from_mime(raw)
     rules = [(("raw",), Treat.MIME)]
     assert_content_counts(raw, lambda m: digest(*multipart([("raw", m)], "other"), rules=rules))
+
+
+@fuzz
+@given(damaged(b'{"text": "SECRET", "to": ["grace@example.com", "ada@example.com"]}'))
+def test_damaged_json(raw):
+    assert_content_counts(raw, digest)
+
+
+KEYED = [("file", b"%PDF", "caf\N{LATIN SMALL LETTER E WITH ACUTE}.pdf"), ("key", b"invoice-7")]
+KEYED_FORM, KEYED_TYPE = multipart(KEYED)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        (b'{"text": "a=b\n\tc", "key": "invoice-7"}', FORM),
+        (b'\xef\xbb\xbf{"subject": "Caf\xe9", "key": "invoice-7"}', "application/json"),
+        (KEYED_FORM.decode().encode("latin-1"), KEYED_TYPE),
+        (KEYED_FORM.replace(b"\r\n", b"\n"), KEYED_TYPE),
+        (KEYED_FORM.replace(b"form-data", b"file", 1), KEYED_TYPE),
+    ],
+)
+def test_a_sloppy_body_keeps_its_key_and_is_compared_by_its_bytes(body, kind):
+    assert field("key").read(message(body, kind)) == "invoice-7"
+    assert digest(body, kind) != digest(body + b" ", kind)
+
+
+def test_a_key_that_was_cut_short_is_no_key():
+    assert field("key").read(message(KEYED_FORM.partition(b"-7")[0], KEYED_TYPE)) is None
 
 
 @given(st.text(), st.binary())
