@@ -79,6 +79,8 @@ async def _copy(source: str, target: str) -> None:
             async for tally in copy_records(old, new, holds_key):
                 progress.update(bar, completed=tally.copied + tally.present)
     click.echo(f"Copied {tally.copied} record{'s' * (tally.copied != 1)} to {describe(target)}.")
+    if not (tally.copied or tally.present):
+        click.echo(f"{describe(source)} has no records. Is it the right store?", err=True)
     if tally.present:
         click.echo(f"There already, and left as they are: {tally.present}.")
     if tally.outranked:

@@ -131,6 +131,36 @@ def test_a_copy_can_be_run_again_and_undoes_nothing(store_file, serve, postgres)
     assert [record["state"] for record in gateway.records()] == ["released"]
 
 
+def test_a_copy_after_a_rehearsal_brings_what_was_settled_since(serve, provider, postgres):
+    old, database = serve(), postgres.new_database()
+    provider.script(Act(500), Act(500))
+    for key in ("marked", "released"):
+        old.send(key)
+    succeed("backup", old.store_file, rehearsal := f"{old.store_file}.backup")
+    succeed("copy", rehearsal, database)
+    old.resolve(old.records(q="marked")[0], "sent")
+    old.resolve(old.records(q="released")[0], "released")
+    old.send("released")
+    old.stop()
+
+    assert "Copied 3 records" in succeed("copy", old.store_file, database)
+
+    new = serve({"store": database})
+    assert [new.send(key).said for key in ("marked", "released")] == ["200 replayed"] * 2
+    assert (new.records(state="uncertain"), len(provider.posts)) == ([], 3)
+
+
+def test_a_sent_record_outranks_the_targets_doubt(store_file, serve, provider, postgres):
+    database = postgres.new_database()
+    gateway = serve({"store": database})
+    provider.script(Act(500))
+    gateway.send()
+
+    succeed("copy", store_file, database)
+
+    assert gateway.send().said == "200 replayed"
+
+
 def test_the_targets_own_record_keeps_its_key(store_file, serve, postgres):
     database = postgres.new_database()
     gateway = serve({"store": database})
