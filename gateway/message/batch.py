@@ -40,7 +40,7 @@ class BatchShape:
         mark = value_at(result, self.failed)
         if isinstance(mark, Number):
             return float(mark.text) != 0
-        return mark not in (None, False, 0, "")
+        return mark not in (None, False, 0, "", [])  # Many a success has an empty list of errors.
 
     def merged(self, answer: Any, results: Sequence[Any]) -> Any:
         """The provider's answer, or None, with these results in place of its own."""

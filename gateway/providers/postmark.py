@@ -77,12 +77,8 @@ def _search(key: str, message: Message) -> str | None:
 
 
 def _sightings(key: str, message: Message, answer: Any) -> Iterator[Sighting]:
-    wanted = _lower(value_at(message.body, ("To",)))
     for hit in elements(value_at(answer, ("Messages",))):
-        if not _has_key(hit, key):
-            continue
-        # `To` before `Recipients`: a copy of another item's message is not this item's message.
-        if not wanted or not wanted <= _lower(hit.get("To") or hit.get("Recipients")):
+        if not (_has_key(hit, key) and _has_recipients(hit, message)):
             continue
         try:
             received = datetime.fromisoformat(hit["ReceivedAt"])
@@ -90,6 +86,18 @@ def _sightings(key: str, message: Message, answer: Any) -> Iterator[Sighting]:
             continue
         if received.tzinfo and isinstance(hit.get("MessageID"), str):
             yield Sighting(hit["MessageID"], received.timestamp())
+
+
+def _has_recipients(hit: dict[str, Any], message: Message) -> bool:
+    to, *copies = (_lower(value_at(message.body, (name,))) for name in ("To", "Cc", "Bcc"))
+    # `To` before `Recipients`: a copy of another item's message is not this item's message.
+    listed = _lower(hit.get("To") or hit.get("Recipients"))
+    # Nor is a message to more people, where items share a key.
+    return (
+        bool(to)
+        and to <= listed
+        and ("/batch" not in message.path or listed <= (to if hit.get("To") else to.union(*copies)))
+    )
 
 
 def _lower(recipients: Any) -> set[str]:

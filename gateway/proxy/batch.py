@@ -1,19 +1,24 @@
 """A batch whose items each have a record: forwarding some of them, and answering for all."""
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import is_
 from typing import Any
+
+from multidict import CIMultiDict
 
 from gateway.ledger.send import Item, Result, Try, Verdict
 from gateway.message import exact_json
 from gateway.message.answer import Answer, json_answer
 from gateway.message.batch import BatchShape
-from gateway.message.paths import replaced
+from gateway.message.paths import replaced, value_at
 from gateway.message.request import Message, Request
 from gateway.message.sources import Header, Source
 from gateway.message.summary import Summary, summary_of
 from gateway.outcome import Fate, Outcome, Problem, Reason, Status
+from gateway.policy import KEY_HEADER
 from gateway.providers.preset import Receipt
 from gateway.proxy import judging, problems
 from gateway.proxy.call import Call, Reply
@@ -77,10 +82,13 @@ class BatchSend(ProviderSend):
             carried = [*range(len(self._split.values))]
         elif len(wanted) < len(self._split.values):
             request = await asyncio.to_thread(self._request_with, wanted)
+        if request is not self.call.request or self.call.always_split:
+            request = self._with_new_key(request)
         attempt = await self._ask(request, deadline)
         self._results = self._lined_up(carried)
         if self._results is not None:
             attempt.outcomes = [self._outcome_of(self._results[position]) for position in wanted]
+            attempt.transient &= all(map(self._has_failed, self._results.values()))
             return attempt
         if self.outcome.fate is Fate.ACCEPTED and isinstance(self.heard, Answer):
             evidence = judging.for_keeping(self.heard)
@@ -107,7 +115,7 @@ class BatchSend(ProviderSend):
             return self._no_results(verdicts, status)
         if verdicts and all(verdict.result is Result.BLOCKED for verdict in verdicts):
             return self._problem(problems.FOR_RESULT[Result.BLOCKED])
-        if isinstance(heard, Answer) and len(self._results or ()) == len(self._split.values):
+        if isinstance(heard, Answer) and self._is_whole_and_in_order():
             return Reply(heard, status)
 
         results = [self._result_at(p, verdicts) for p in range(len(self._split.values))]
@@ -122,6 +130,20 @@ class BatchSend(ProviderSend):
         body = replaced(self._rest.body, self._shape.items, values)
         return self.call.request.with_body(exact_json.dumps(body))
 
+    def _with_new_key(self, request: Request) -> Request:
+        """The caller's key names its whole list. A provider that has seen that key would answer
+        for the old list, or refuse, and so never send this part of it."""
+        headers = CIMultiDict(request.headers)
+        for source in (KEY_HEADER, *(self.policy.key if self.policy.provider_remembers else ())):
+            if isinstance(source, Header) and source.name in headers:
+                headers[source.name] = f"idempost-{os.urandom(16).hex()}"
+        return replace(request, headers=headers)
+
+    def _is_whole_and_in_order(self) -> bool:
+        results = [*(self._results or {}).values()]
+        listed = value_at(self._document, self._shape.results)
+        return len(results) == len(self._split.values) and all(map(is_, results, listed))
+
     def _lined_up(self, carried: Sequence[int]) -> dict[int, Any] | None:
         if not isinstance(self.heard, Answer) or self.outcome.fate is Fate.UNKNOWN:
             return None
@@ -129,9 +151,12 @@ class BatchSend(ProviderSend):
         results = self._shape.lined_up(self._document, len(carried))
         if results is None:
             return None
-        # A refusal may give its reasons item by item, and then those need their places too.
-        if self.outcome.fate is Fate.NOT_SENT and not all(map(self._has_failed, results)):
-            return None
+        if self.outcome.fate is Fate.NOT_SENT:
+            # A refusal may give its reasons item by item, and then those need their places too.
+            # If it names only some items, only the operator can say that it holds for the rest.
+            enough = all if self.heard.status in self.policy.not_sent else any
+            if not enough(map(self._has_failed, results)):
+                return None
         return dict(zip(carried, results, strict=True))
 
     def _has_failed(self, result: Any) -> bool:
@@ -140,6 +165,8 @@ class BatchSend(ProviderSend):
     def _outcome_of(self, result: Any) -> Outcome:
         if self._has_failed(result):
             return Outcome(Fate.NOT_SENT)
+        if self.outcome.fate is Fate.NOT_SENT and isinstance(self.heard, Answer):
+            return Outcome(Fate.UNKNOWN, judging.for_keeping(self.heard), Reason.PROVIDER_ERROR)
         return Outcome(Fate.ACCEPTED, Answer(200, (), exact_json.dumps(result)))
 
     def _no_results(self, verdicts: Sequence[Verdict], status: Status) -> Reply:

@@ -127,6 +127,12 @@ def test_one_search_settles_just_the_items_of_a_merge_that_it_finds(gateway, pro
     assert (len(searches(provider)), len(provider.posts)) == (1, 1)
 
 
+def test_a_message_to_more_people_is_another_items(gateway, provider):
+    lose_the_answer(gateway, provider, [EMAIL], "/email/batch")
+    search_finds(provider, hit(Recipients=["ada@example.com", "grace@example.com"]))
+    assert send(gateway, [EMAIL], "/email/batch").said == "200 uncertain"
+
+
 def test_the_gateways_error_code_is_9000_plus_the_status(gateway):
     send(gateway)
     conflict = send(gateway, EMAIL | {"Subject": "Another"})

@@ -124,8 +124,37 @@ def test_what_befalls_the_request_befalls_every_forwarded_item(start, provider, 
 def test_results_are_matched_by_their_index(start, provider):
     gateway = start()
     provider.script(Act(body={"data": [{"index": 1, "id": "b"}, {"index": 0, "error": "bad"}]}))
-    gateway.batch(item("a"), item("b"))
+    assert gists(gateway.batch(item("a"), item("b"))) == ["bad", "b"]
     assert [record["key"] for record in gateway.records()] == ["b"]
+
+
+def test_an_empty_list_of_errors_is_no_failure(start, provider):
+    gateway = start()
+    provider.script(Act(body={"data": [{"id": "a", "error": []}]}))
+    assert [gateway.batch(item("a")).said for _ in range(2)] == ["200 sent", "200 replayed"]
+
+
+@pytest.mark.parametrize(("not_sent", "retried"), [([], ["b"]), ([429], ["a", "b"])])
+def test_a_refusal_that_names_some_items_frees_only_those(start, provider, not_sent, retried):
+    gateway = start(not_sent=not_sent, retries=0 if not_sent else 2)
+    provider.script(Act(429, {"data": [{"id": "a"}, {"error": "over quota"}]}))
+    assert gateway.batch(item("a"), item("b")).status == 429
+    gateway.batch(item("a"), item("b"))
+    assert carried(provider) == [["a", "b"], retried]
+
+
+def test_a_shortened_list_does_not_go_under_the_key_of_the_whole(start, provider):
+    gateway = start()
+    for keys in ("a", "ab", "abc"):
+        gateway.batch(*map(item, keys), key="job")
+    seen = [request.headers["Idempotency-Key"] for request in provider.posts]
+    assert (seen[0], len(set(seen)), carried(provider)) == ("job", 3, [["a"], ["b"], ["c"]])
+
+
+def test_a_batch_that_cannot_be_written_again_exactly_is_refused(start, provider):
+    answer = start().send(None, b'{"emails": [{"idempotency_key": "a", "text": "Caf\xe9"}]}')
+    assert (answer.said, "not UTF-8" in answer.error["message"]) == ("400 refused", True)
+    assert provider.posts == []
 
 
 def test_rewriting_keeps_every_value_exactly(start, provider):
