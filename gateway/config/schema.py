@@ -146,7 +146,7 @@ class Provider(Policies):
     unknown_credentials: Annotated[str, one_of(("own_team", "reject"))] = "own_team"
     errors: Annotated[str, one_of(("preset", "ietf"))] = "preset"
     ca_file: Annotated[File, AfterValidator(_authorities)] | None = None
-    proxy: Annotated[str, scalar(values.http_url)] | None = Field(default=None, repr=False)
+    proxy: Annotated[str, scalar(values.proxy_url)] | None = Field(default=None, repr=False)
     connections: Annotated[int, scalar(whole_number(1, 65535))] = 256
     outage_after: Annotated[int, scalar(whole_number(0, 1_000_000))] = 5
     aws: Aws | None = Field(default=None, validate_default=True)

@@ -119,6 +119,13 @@ def http_url(given: str) -> str:
     return str(parsed)
 
 
+def proxy_url(given: str) -> str:
+    parsed = URL(http_url(given))
+    if not re.fullmatch(r"[\0-\xff]*", f"{parsed.user}{parsed.password}"):
+        raise ValueError("must have a user and a password that can be written in Latin-1")
+    return str(parsed)
+
+
 def base_url(given: str) -> str:
     parsed = URL(http_url(given))
     if parsed.user or parsed.password or parsed.query_string or parsed.fragment:

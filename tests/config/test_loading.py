@@ -45,6 +45,12 @@ def test_the_manual_names_every_setting():
     assert {name for name in names if not re.search(rf"[`.]{name}[`.]", manual)} == set()
 
 
+def test_a_proxy_password_that_no_header_can_carry_is_refused_at_once(load):
+    assert load(MAIL + "    proxy: http://me:caf%C3%A9@127.0.0.1:9").providers["mail"].proxy
+    with pytest.raises(ConfigError, match=r"providers\.mail\.proxy: .* in Latin-1$"):
+        load(MAIL + "    proxy: http://me:%E2%82%AC@127.0.0.1:9")
+
+
 @pytest.mark.parametrize(
     "saved",
     [
