@@ -58,8 +58,10 @@ async def _serve(origin: "Origin", settings: "Settings", even_if_store_down: boo
     from gateway.cli.running import stop_signal
     from gateway.server import running
     from gateway.telemetry import logs
+    from gateway.telemetry.stdout import Stdout
 
-    log, stop = logs.Logger(), stop_signal()
+    stdout = Stdout()
+    log, stop = logs.Logger(stdout), stop_signal()
     logs.capture_libraries(log)
     _raise_file_limit()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is something to reload.
@@ -71,6 +73,8 @@ async def _serve(origin: "Origin", settings: "Settings", even_if_store_down: boo
         await stop.wait()
         log.info("draining", seconds=settings.drain)
     log.info("stopped")
+    await asyncio.sleep(0)  # Lines are written at the end of the turn.
+    await stdout.drain(seconds=1)
 
 
 def _announce(gateway: "Gateway", log: "Logger") -> None:

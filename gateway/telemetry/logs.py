@@ -2,24 +2,27 @@
 
 import asyncio
 import logging
-import sys
 import traceback
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
 import orjson
 
+from gateway.telemetry.stdout import Stdout
+
 Entry = dict[str, Any]
+
+_DROPPED = "log_dropped"
 
 
 class Logger:
     """The lines of one turn of the event loop share a write."""
 
-    def __init__(self, stream: TextIO | None = None) -> None:
-        self._stream, self._loop = stream or sys.stdout, asyncio.get_running_loop()
+    def __init__(self, stream: Stdout | TextIO) -> None:
+        self._stream, self._loop = stream, asyncio.get_running_loop()
         self._render = _as_text if self._stream.isatty() else _as_json
         self._entries: list[Entry] = []
+        self._dropped = 0
 
     def info(self, event: str, **fields: Any) -> None:
         self.write("info", event, fields)
@@ -37,10 +40,15 @@ class Logger:
 
     def _flush(self) -> None:
         entries, self._entries = self._entries, []
-        lines = map(self._render, entries)
-        with suppress(OSError, ValueError):  # A full disk or a closed pipe must not fail a send.
-            self._stream.write("\n".join([*lines, ""]))
-            self._stream.flush()
+        try:
+            self._stream.write("\n".join([*map(self._render, entries), ""]))
+        except BlockingIOError:
+            # A report of dropped lines can be dropped too; its count is not lost with it.
+            self._dropped += sum(e["lines"] if e["event"] == _DROPPED else 1 for e in entries)
+            return
+        if self._dropped:
+            self.warning(_DROPPED, lines=self._dropped)
+            self._dropped = 0
 
 
 def _as_json(entry: Entry) -> str:
