@@ -76,13 +76,20 @@ class Ticket:
             raise RefusedError(problems.too_slow(self.limits.body_timeout)) from None
         return b"".join(chunks)
 
+    async def read_arrived(self, incoming: web.BaseRequest) -> bytes:
+        """A body that is in memory already, so that no limit has anything left to spare."""
+        return await self._next_chunk(incoming)
+
     async def stream(self, incoming: web.BaseRequest) -> AsyncIterator[bytes]:
         """The body in pieces, none kept. Its reader only sees it fail, so this notes why."""
         _invite_body(incoming)
         seconds = self.limits.body_timeout
         try:
-            while chunk := await asyncio.wait_for(self._next_chunk(incoming), seconds):
-                yield chunk
+            while not incoming.content.at_eof():
+                async with asyncio.timeout(seconds):
+                    chunk = await self._next_chunk(incoming)
+                if chunk:
+                    yield chunk
         except TimeoutError:
             self.upload_problem = RefusedError(problems.too_slow(seconds))
             raise self.upload_problem from None

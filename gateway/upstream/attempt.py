@@ -75,6 +75,11 @@ class Attempt:
             if head.code >= 200 or head.code == 101:
                 return Response(head.code, head.headers, content)
 
+    async def finish_upload(self) -> None:
+        """A success that comes before the request has been written is not yet one."""
+        if self._upload and not await asyncio.shield(self._upload):
+            raise ConnectionResetError
+
     def expire(self) -> None:
         if not self.timeout.expired():
             self.timeout.reschedule(0)
@@ -106,7 +111,8 @@ async def _upload(
     try:
         async for piece in body:
             await writer.write(piece)
-        await writer.write_eof()
+        if writer.chunked:
+            await writer.write_eof()
     except Exception:
         protocol.set_exception(ConnectionResetError())  # No answer will come to half a request.
         return False

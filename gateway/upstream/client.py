@@ -5,6 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
+from aiohttp.connector import Connection
 from multidict import CIMultiDict
 
 from gateway.message import compression
@@ -21,6 +22,9 @@ HeaderPairs = list[tuple[str, str]]
 MAX_ANSWER = 4 << 20
 # A body up to this size is written at once, which never has to wait for the provider.
 _PIECE = 1 << 15
+# In a queue for connections each request gets its turn just before its deadline, and would time
+# out after it was written. Giving up earlier proves it not sent, and leaves the others time.
+_SHARE_FOR_QUEUEING = 2 / 3
 
 
 class SigningError(Exception):
@@ -34,7 +38,7 @@ class Signer(Protocol):
 
 class Upstream:
     def __init__(self, link: Link, signer: Signer | None = None) -> None:
-        self._url, self._pool, self._signer = link.url, Pool(link), signer
+        self._link, self._pool, self._signer = link, Pool(link), signer
         self._loop = asyncio.get_running_loop()
         self._attempts: set[Attempt] = set()
         self._ended = False
@@ -65,7 +69,10 @@ class Upstream:
     ) -> T | NoAnswer:
         """Streams `upload`, if given, in place of the body, and hands the answer to `deliver`."""
         headers = crossing.for_provider(request.headers)
-        return await self._attempt(request, headers, upload, deadline, deliver)
+        ended = await self._attempt(request, headers, upload, deadline, deliver)
+        if upload:
+            await asyncio.sleep(0)  # If it was cut short, it lets go of its source in this turn.
+        return ended
 
     def end_attempts(self) -> None:
         """Ends those under way as if they had timed out, and starts no more."""
@@ -93,14 +100,17 @@ class Upstream:
             async with attempt.timeout:
                 if self._signer:
                     headers = await self._signed(self._signer, request, headers)
-                attempt.connection = await self._pool.take()
+                attempt.connection = await self._connection(deadline)
                 target = self._pool.base + request.target
                 if not target.startswith(("/", "http")):  # A prefix was the whole path.
                     target = f"/{target}"
                 framed = self._pool.headers.copy()
                 framed.extend(headers)
                 body = _framed(request, upload, framed)
-                result = await use(await attempt.exchange(request.method, target, framed, body))
+                response = await attempt.exchange(request.method, target, framed, body)
+                if upload is None and 200 <= response.status < 300:
+                    await attempt.finish_upload()
+                result = await use(response)
             answered = True
         except SigningError as error:
             return NoAnswer(connected=False, timed_out=False, cause=str(error))
@@ -111,10 +121,16 @@ class Upstream:
             attempt.end(answered=answered)
         return result
 
+    async def _connection(self, deadline: float) -> Connection:
+        if len(self._attempts) <= self._link.connections:
+            return await self._pool.take()
+        async with asyncio.timeout((deadline - self._loop.time()) * _SHARE_FOR_QUEUEING):
+            return await self._pool.take()
+
     async def _signed(
         self, signer: Signer, request: Request, headers: CIMultiDict[str]
     ) -> CIMultiDict[str]:
-        signing = request.method, self._url + request.target, [*headers.items()], request.body
+        signing = request.method, self._link.url + request.target, [*headers.items()], request.body
         return CIMultiDict(await asyncio.to_thread(signer.sign, *signing))
 
 
@@ -135,6 +151,8 @@ def _framed(
 
 async def _pieces(body: bytes) -> AsyncIterator[bytes]:
     for start in range(0, len(body), 8 * _PIECE):
+        # Lets an early answer be read. A write to a provider that has hung up would lose it.
+        await asyncio.sleep(0)
         yield body[start : start + 8 * _PIECE]
 
 

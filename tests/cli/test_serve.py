@@ -146,3 +146,13 @@ def test_flags_and_their_variables_are_checked_like_settings():
     assert ended.returncode == 2
     assert "--preset: not one of its values; did you mean postmark?" in ended.stderr
     assert "--listen: must be HOST:PORT" in ended.stderr
+
+
+def test_a_relay_that_ends_during_its_upload_is_no_fault(spawn):
+    gateway = spawn(routes=["/send"], timeout="200ms")
+    with gateway.connect(
+        b"POST /other HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{"
+    ) as caller:
+        assert b" 504 " in caller.recv(1000)
+    gateway.stop(signal.SIGTERM)
+    assert gateway.logged("library") == []

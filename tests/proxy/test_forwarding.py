@@ -81,3 +81,10 @@ def test_the_proxy_port_speaks_tls(serve, tmp_path):
         fetch("POST", gateway.url, "/", EMAIL, {"Idempotency-Key": "k"}, trusting) for _ in "12"
     ]
     assert [send.said for send in sends] == ["200 sent", "200 replayed"]
+
+
+def test_an_unprotected_request_is_forwarded_though_its_caller_does_not_wait(serve, provider):
+    gateway = serve(routes=["/send"])
+    gateway.connect(b"POST /other HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n{}").close()
+    provider.wait_for(1)
+    assert provider.received[0].body == b"{}"

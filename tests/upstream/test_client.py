@@ -58,6 +58,56 @@ async def test_a_wait_for_a_free_connection_is_not_sent(provider):
     assert len(provider.received) == 1
 
 
+async def test_a_send_leaves_the_queue_while_there_is_no_time_left_for_an_answer(provider):
+    slow = provider.script(gated(), gated())
+    async with client(provider.url, connections=1) as call:
+        first = asyncio.ensure_future(call())
+        await asyncio.to_thread(provider.wait_for, 1)
+        asyncio.get_running_loop().call_later(0.95, slow.gate.set)
+        assert not (await call(seconds=1)).connected
+        await first
+    assert len(provider.received) == 1
+
+
+@asynccontextmanager
+async def hasty(status, then):
+    """A provider that answers once it has the headers."""
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 %d -\r\nContent-Length: 2\r\n\r\n{}" % status)
+        await then(reader)
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+
+async def hang_up(_):
+    pass
+
+
+async def test_a_refusal_that_comes_during_the_upload_is_heard():
+    async with hasty(413, hang_up) as url, client(url) as call:
+        assert (await call(body=bytes(32 << 20))).status == 413
+
+
+async def test_a_success_that_comes_during_the_upload_does_not_cut_it_short():
+    body, arrived = bytes(32 << 20), asyncio.Future()
+
+    async def read_on(reader):
+        arrived.set_result(await reader.readexactly(len(body)))
+
+    async with hasty(200, read_on) as url, client(url) as call:
+        assert (await call(body=body)).status == 200
+        assert await arrived == body
+
+
+async def test_a_success_for_half_a_request_is_unknown():
+    async with hasty(200, hang_up) as url, client(url) as call:
+        assert (await call(body=bytes(32 << 20))).connected
+
+
 async def test_a_handshake_that_hangs_is_not_sent():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         async with client(f"https://127.0.0.1:{silent.getsockname()[1]}") as call:
