@@ -8,6 +8,8 @@ from enum import StrEnum
 _WINDOW = 600
 # About 10 MB. Above some 80 sends a second this, not the window, is how far back it sees.
 _MOST_MESSAGES = 50_000
+# One table would be built anew, megabytes at a time, as it turns over, and fragment the heap.
+_TABLES = 250
 
 
 class KeyWarning(StrEnum):
@@ -22,12 +24,13 @@ class RecentMessages:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._seen: OrderedDict[int, tuple[int, float]] = OrderedDict()
+        self._tables = [OrderedDict[int, tuple[int, float]]() for _ in range(_TABLES)]
 
     def had_another_key(self, team: str, fingerprint: bytes, key: str) -> bool:
         message, now = hash((team, fingerprint)), self._clock()
-        before = self._seen.pop(message, None)
-        self._seen[message] = hash(key), now
-        if len(self._seen) > _MOST_MESSAGES:
-            self._seen.popitem(last=False)
+        seen = self._tables[message % _TABLES]
+        before = seen.pop(message, None)
+        seen[message] = hash(key), now
+        if len(seen) > _MOST_MESSAGES // _TABLES:
+            seen.popitem(last=False)
         return before is not None and before[0] != hash(key) and now - before[1] <= _WINDOW

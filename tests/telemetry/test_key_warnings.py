@@ -1,0 +1,18 @@
+"""The memory behind `new_key_per_attempt` is bounded in time and in size."""
+
+import pytest
+
+from gateway.telemetry.key_warnings import RecentMessages
+
+
+@pytest.mark.parametrize(
+    ("others", "seconds", "noticed"), [(20_000, 600, True), (100_000, 0, False), (0, 601, False)]
+)
+def test_a_message_is_recognised_only_while_it_is_recent(others, seconds, noticed):
+    now = 0
+    recent = RecentMessages(lambda: now)
+    assert not recent.had_another_key("team", b"message", "first")
+    for number in range(others):
+        recent.had_another_key("team", b"%d" % number, "other")
+    now = seconds
+    assert recent.had_another_key("team", b"message", "second") is noticed
