@@ -63,22 +63,18 @@ class Ticket:
 
     async def read(self, incoming: web.BaseRequest) -> bytes:
         if incoming.content.is_eof():  # It came with its headers, as most do.
-            return self._hold(await self._next_chunk(incoming))
+            return self._hold(await self.next_chunk(incoming))
         # Charged as it arrives, so that a caller cannot take the memory by merely declaring it.
         self._check_room(incoming.content_length or 0)
         _invite_body(incoming)
         chunks = []
         try:
             async with asyncio.timeout(self.limits.body_timeout):
-                while chunk := await self._next_chunk(incoming):
+                while chunk := await self.next_chunk(incoming):
                     chunks.append(self._hold(chunk))
         except TimeoutError:
             raise RefusedError(problems.too_slow(self.limits.body_timeout)) from None
         return b"".join(chunks)
-
-    async def read_arrived(self, incoming: web.BaseRequest) -> bytes:
-        """A body that is in memory already, so that no limit has anything left to spare."""
-        return await self._next_chunk(incoming)
 
     async def stream(self, incoming: web.BaseRequest) -> AsyncIterator[bytes]:
         """The body in pieces, none kept. Its reader only sees it fail, so this notes why."""
@@ -87,7 +83,7 @@ class Ticket:
         try:
             while not incoming.content.at_eof():
                 async with asyncio.timeout(seconds):
-                    chunk = await self._next_chunk(incoming)
+                    chunk = await self.next_chunk(incoming)
                 if chunk:
                     yield chunk
         except TimeoutError:
@@ -106,7 +102,8 @@ class Ticket:
             self._charge(len(text))
         return text
 
-    async def _next_chunk(self, incoming: web.BaseRequest) -> bytes:
+    async def next_chunk(self, incoming: web.BaseRequest) -> bytes:
+        """All that has arrived of the body. It is charged to no limit."""
         try:
             return await incoming.content.readany()
         except (ConnectionError, HttpProcessingError, web.RequestPayloadError):

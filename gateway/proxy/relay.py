@@ -32,7 +32,7 @@ async def relay(
 
     # Taken now: if the caller hangs up without waiting for an answer, aiohttp discards it.
     if incoming.content.is_eof() and not incoming.content.at_eof():
-        request.body = await ticket.read_arrived(incoming)
+        request.body = await ticket.next_chunk(incoming)
     upload = None if incoming.content.at_eof() else ticket.stream(incoming)
     deadline = asyncio.get_running_loop().time() + timeout
     ended = await upstream.relay(request, upload, deadline, deliver)

@@ -5,8 +5,7 @@ import os
 import select
 from contextlib import suppress
 
-MAX_BACKLOG = 8 << 20
-
+_MAX_BACKLOG = 8 << 20
 _DESCRIPTOR = 1
 _RETRY_SECONDS = 0.02
 
@@ -23,7 +22,7 @@ class Stdout:
 
     def write(self, lines: str) -> None:
         """Raises BlockingIOError, and takes none of it, if the reader is too far behind."""
-        if len(self._backlog) >= MAX_BACKLOG:
+        if len(self._backlog) >= _MAX_BACKLOG:
             raise BlockingIOError
         retrying = bool(self._backlog)
         self._backlog += lines.encode()

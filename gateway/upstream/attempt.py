@@ -111,7 +111,7 @@ async def _upload(
     try:
         async for piece in body:
             await writer.write(piece)
-        if writer.chunked:
+        if writer.chunked:  # Any other body is complete, and the provider may have hung up.
             await writer.write_eof()
     except Exception:
         protocol.set_exception(ConnectionResetError())  # No answer will come to half a request.
