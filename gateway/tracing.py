@@ -34,7 +34,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from gateway import __version__, threads
 from gateway.ledger import delivery
 from gateway.ledger.claims import Claim, Errand
-from gateway.ledger.delivery import Settled, Settlement
+from gateway.ledger.delivery import Records, Settlement
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.send import H, Parcel, Send, Try, Verdict
 from gateway.outcome import Status
@@ -153,7 +153,7 @@ class TracedLedger(Ledger):
     ) -> Try[H]:
         return await delivery.forward(cast("Send[H]", _TracedSend(send)), errands, deadline, stop)
 
-    async def _settle(self, settlement: Settlement) -> Settled:
+    async def _settle(self, settlement: Settlement) -> Records:
         with _step("settle"):
             return await super()._settle(settlement)
 

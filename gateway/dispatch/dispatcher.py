@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from gateway import threads
+from gateway.config.schema import Limits
 from gateway.dispatch import problems
 from gateway.dispatch.admission import Ticket
 from gateway.dispatch.destinations import Router, Way
@@ -51,7 +53,11 @@ class Dispatcher:
         """
         assert way.route is not None
         try:
-            send = await self._identify(way, request, ticket, trace, signed_by)
+            text: bytes | None = request.body
+            if encoding := request.headers.get("Content-Encoding"):
+                text = await ticket.inflate(request.body, encoding)
+            read = partial(self._identify, way, request, text, ticket.limits, trace, signed_by)
+            send = await threads.by_size(len(text or request.body), read)
         except Exception as error:
             if way.route.policy.mode == "enforce":
                 raise
@@ -84,8 +90,9 @@ class Dispatcher:
         """
         trace.details["team"] = send.whose.team
         if not send.resend:
-            trace.emails = len(send.items)
-            trace.keyed = len([item for item in send.items if item.key and not item.one_off])
+            trace.emails, trace.keyed = len(send.items), 0
+            for item in send.items:
+                trace.keyed += bool(item.key and not item.one_off)
         try:
             report = await self._ledger.process(send, send.destination.guard)
             self._outbox.note(send, report.verdicts)
@@ -103,34 +110,32 @@ class Dispatcher:
             self._reporter.fault(error)
             return problems.FAULT, problems.FAULT.status
 
-    async def _identify(
-        self, way: Way, request: Request, ticket: Ticket, trace: Trace, signed_by: Credential | None
+    def _identify(
+        self,
+        way: Way,
+        request: Request,
+        text: bytes | None,
+        limits: Limits,
+        trace: Trace,
+        signed_by: Credential | None,
     ) -> HttpSend | None:
-        text: bytes | None = request.body
-        if encoding := request.headers.get("Content-Encoding"):
-            text = await ticket.inflate(request.body, encoding)
+        message = parse(request, way.normal_path, text, limits.depth, limits.values)
+        teams, has_room, send = self._router.teams, partial(self._has_room, trace), None
+        try:
+            send = identify(way, request, message, teams, limits.items, signed_by, has_room)
+        finally:
+            if send is None:
+                _note_keyless(way, message, teams, signed_by, trace)
+        for item in send.items if send else ():
+            if item.key and not (item.keyed_by_content or item.one_off):
+                return send
+        if lookalikes.mentions_a_key(request, message.text):
+            trace.warnings.add(KeyWarning.UNREAD_KEY)
+        return send
 
-        def has_room(size: int) -> bool:
-            trace.outbox_full = not self._outbox.has_room(size)
-            return not trace.outbox_full
-
-        def read() -> HttpSend | None:
-            limits = ticket.limits
-            message = parse(request, way.normal_path, text, limits.depth, limits.values)
-            teams, send = self._router.teams, None
-            try:
-                send = identify(way, request, message, teams, limits.items, signed_by, has_room)
-            finally:
-                if send is None:
-                    _note_keyless(way, message, teams, signed_by, trace)
-            keyed = send and any(
-                i.key and not (i.keyed_by_content or i.one_off) for i in send.items
-            )
-            if not keyed and lookalikes.mentions_a_key(request, message.text):
-                trace.warnings.add(KeyWarning.UNREAD_KEY)
-            return send
-
-        return await threads.by_size(len(text or request.body), read)
+    def _has_room(self, trace: Trace, size: int) -> bool:
+        trace.outbox_full = not self._outbox.has_room(size)
+        return not trace.outbox_full
 
 
 def observed_status(send: Outgoing[Any], report: Report[Any], trace: Trace) -> Status:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import quote
 
 from gateway.config.routes import Provider
@@ -18,6 +19,7 @@ ANONYMOUS = "anonymous"
 # Each selects an account at some provider, so each value is a team apart, whatever the preset.
 ACCOUNT_HEADERS = ("On-Behalf-Of", "X-Mailgun-On-Behalf-Of", "X-MSYS-SUBACCOUNT")
 _SCHEMES = ("basic", "bearer", "token")
+_LONGEST_CACHED = 1024
 
 
 @dataclass(slots=True)
@@ -69,6 +71,7 @@ class Teams:
     def __init__(self, digests: Mapping[str, Sequence[str]]) -> None:
         self._team_of = {digest: team for team, listed in digests.items() for digest in listed}
         self._former = {team: [*map(_own_team, listed)] for team, listed in digests.items()}
+        self._find_cached = lru_cache(maxsize=256)(self._find)
 
     def caller(
         self, provider: Provider, message: Message, signed_by: Credential | None = None
@@ -78,33 +81,42 @@ class Teams:
         whose = self._whose(provider, credential)
         if credential and credential.source in provider.once_unread and not whose.fixed:
             whose = whose._replace(former=(ANONYMOUS,))
-        named = [Header(h).read(message) for h in ACCOUNT_HEADERS if h in message.headers]
-        if not any(named):
+        suffix = ""
+        for name in ACCOUNT_HEADERS:
+            if name in message.headers and (account := Header(name).read(message)):
+                suffix += f"/{quote(account, safe='@')}"
+        if not suffix:
             return Caller(credential, whose)
-        teams, own, former, fixed = whose
-        suffix = "".join(f"/{quote(account, safe='@')}" for account in named if account)
+        team, own, others, former, fixed = whose
         # SendGrid's subusers have always been teams apart.
-        former = () if provider.preset.name == "sendgrid" else (*teams, *former)
-        apart = [team + suffix for team in teams]
-        return Caller(credential, Whose(apart, own + suffix, former, fixed))
+        former = () if provider.preset.name == "sendgrid" else (team, *others, *former)
+        apart = [other + suffix for other in others]
+        return Caller(credential, Whose(team + suffix, own + suffix, apart, former, fixed))
 
     def logged_in(self, provider: Provider, login: Login | None) -> Whose:
         """An SMTP login names its team as a Basic credential does."""
         return self._whose(provider, Credential(login.secret, None, "basic") if login else None)
 
     def _whose(self, provider: Provider, credential: Credential | None) -> Whose:
-        digest = credential and _digest(credential.secret)
-        team = provider.settings.team or self._team_of.get(digest or "")
-        if not team and credential and credential.scheme.lower() == "basic":
-            team = self._team_of.get(_digest(credential.secret.partition(":")[2]))
-        if not team and provider.settings.unknown_credentials == "reject":
-            cause = "is not listed under any team" if credential else "is missing"
+        secret, scheme = (credential.secret, credential.scheme) if credential else (None, "")
+        find = self._find if secret and len(secret) > _LONGEST_CACHED else self._find_cached
+        settings = provider.settings
+        return find(secret, scheme, settings.team, settings.unknown_credentials == "reject")
+
+    def _find(self, secret: str | None, scheme: str, fixed: str | None, must_list: bool) -> Whose:
+        digest = None if secret is None else _digest(secret)
+        team = fixed or self._team_of.get(digest or "")
+        if not team and secret is not None and scheme.lower() == "basic":
+            team = self._team_of.get(_digest(secret.partition(":")[2]))
+        if not team and must_list:
+            cause = "is not listed under any team" if digest else "is missing"
             raise problems.RefusedError(problems.unauthorized(f"The credential {cause}"))
 
-        teams = [team, *self._former.get(team, ())] if team else []
-        if (own := _own_team(digest) if digest else ANONYMOUS) not in teams:
-            teams.append(own)
-        return Whose(teams, own, (), bool(provider.settings.team))
+        own = _own_team(digest) if digest else ANONYMOUS
+        if not team:
+            return Whose(own, own)
+        _, *others = dict.fromkeys((team, *self._former.get(team, ()), own))
+        return Whose(team, own, others, (), bool(fixed))
 
 
 def _digest(secret: str) -> str:

@@ -2,11 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import repeat
 from typing import Any
 
 from gateway.ledger import audit, evidence, succession, transitions
-from gateway.ledger.send import UNSHARED_PARTS, WHOLE_REQUEST, Item, Send, Verdict, as_copy, copy_in
+from gateway.ledger.send import (
+    UNSHARED_PARTS,
+    WHOLE_REQUEST,
+    Item,
+    Resend,
+    Send,
+    Verdict,
+    as_copy,
+    copy_in,
+)
 from gateway.ledger.transitions import LEASE_MARGIN, Event
 from gateway.outcome import Outcome, Reason, Status
 from gateway.policy import SMTP, LedgerPolicy
@@ -54,10 +63,13 @@ class Claim:
     to_search: list[Record] = field(default_factory=list)  # To look up first. Nothing was claimed.
 
 
+_UNDECIDED = Claim()
+
+
 class _Key:
     """The records that hold one key."""
 
-    __slots__ = ("by_part", "earlier", "holder", "shareable", "stale", "taken")
+    __slots__ = ("by_part", "earlier", "holder", "shareable", "slots", "stale", "taken")
 
     def __init__(self, send: Send[Any], slots: list[bytes], view: View) -> None:
         self.by_part: dict[str, list[Record]] = {}  # On this route.
@@ -66,10 +78,10 @@ class _Key:
         self.holder: Record | None = None  # Any one of them, to explain a conflict by.
         self.taken = False
         self.shareable = True
-        fixed = send.whose.fixed
+        self.slots, whose = slots, send.whose
         for number, slot in enumerate(slots):
             for record in view.under(slot):
-                if number >= len(send.whose.teams) and not record.fingerprint.startswith(_SCHEME_1):
+                if number > len(whose.others) and not record.fingerprint.startswith(_SCHEME_1):
                     continue
                 part, holds = record.part, transitions.holds_key(record, view.now)
                 if record.route == send.route == SMTP:
@@ -87,7 +99,7 @@ class _Key:
                     self.take(part)
                     self.holder = record
                 # One credential may be in different teams, where providers name their own.
-                elif record.slot == slots[0] or record.provider == send.provider or not fixed:
+                elif record.slot == slots[0] or record.provider == send.provider or not whose.fixed:
                     self.take(WHOLE_REQUEST)
                     self.holder = record
 
@@ -120,9 +132,9 @@ class Claimant:
         "writes",
     )
 
-    def __init__(self, send: Send[Any], *, may_send: bool, patient: bool, search: bool) -> None:
+    def __init__(self, send: Send[Any], may_send: bool, patient: bool, search: bool) -> None:
         self.send, self.may_send, self.patient, self.search = send, may_send, patient, search
-        self.claim = Claim()  # The latest decision.
+        self.claim = _UNDECIDED  # The latest decision.
         self.slots: dict[str, list[bytes]] = {}  # Where each key's records may be.
 
     def change(self, blobs: Mapping[str, bytes]) -> Change[Claim]:
@@ -130,12 +142,13 @@ class Claimant:
         send = self.send
         if send.items and send.items[0].record:
             return change_of([item.record for item in send.items if item.record], self._decide)
-        teams = (*send.whose.teams, *send.whose.former)
+        teams = (send.whose.team, *send.whose.others, *send.whose.former)
+        slots = [*send.resend.record.slots] if send.resend else []
         for item in send.items:
             for key in (item.key, item.former_key):
                 if key is not None and key not in self.slots:
-                    self.slots[key] = [slot_of(team, key) for team in teams]
-        slots = [*chain(*self.slots.values()), *(send.resend.record.slots if send.resend else ())]
+                    self.slots[key] = [*map(slot_of, teams, repeat(key))]
+                    slots += self.slots[key]
         return Change(slots, self._decide, None, blobs)
 
     def _decide(self, view: View) -> Decision[Claim]:
@@ -182,7 +195,7 @@ class Claimant:
                 records.sort(
                     key=lambda r: (not item.is_message_of(r), r.state is not State.SENT, not r.live)
                 )
-            if not self._overrules(records[0]):
+            if not (self.send.resend and self._overrules(self.send.resend, records[0])):
                 return self._again(index, item, records[0])
             key.stale[item.part] = records[0]
         elif not key.has_room_for(item):
@@ -197,10 +210,9 @@ class Claimant:
             self.keys[key] = _Key(self.send, self.slots[key], self.view)
         return self.keys[key]
 
-    def _overrules(self, holder: Record) -> bool:
+    def _overrules(self, resend: Resend, holder: Record) -> bool:
         """Whether an operator has said that this sent record of equal content is another email."""
-        resend = self.send.resend
-        if not (resend and resend.force and holder.window_ends and holder.state is State.SENT):
+        if not (resend.force and holder.window_ends and holder.state is State.SENT):
             return False
         current = self.view.get(resend.record.id)
         return bool(
@@ -211,18 +223,15 @@ class Claimant:
         """Makes a new record. `earlier` are those of the same message that hold no key."""
         send, now, resent = self.send, self.view.now, None
         if not (self.may_send or (send.policy.outbox and item.request and not send.resend)):
-            return self._refused(item)
+            return self._refused(item, key)
         if send.resend:
             resent = self.view.get(send.resend.record.id)
             if resent is None or transitions.resend_objection(resent, force=send.resend.force):
                 return Verdict(Status.CONFLICT)  # It has changed since the operator's order.
             earlier = [resent, *(record for record in earlier if record.id != resent.id)]
-        copy = item.part if send.route == SMTP and copy_in(item.part) else None
-        links = [succession.link_to(r, now, certain=r is resent or r.part == copy) for r in earlier]
-        record = transitions.claimed(send, item, self._token(), now, tuple(filter(None, links)))
-        for link, other in zip(links, earlier, strict=True):
-            if link and link.taken_over and succession.can_hand_on(other, record):
-                record = transitions.inheriting(record, other.request)
+        record = transitions.claimed(send, item, key.slots[0], self._token(), now)
+        if earlier:
+            record = self._following(record, earlier, resent)
 
         changed: dict[str, Record] = {}
         if send.resend and resent:
@@ -241,11 +250,23 @@ class Claimant:
         self.writes += [*changed.values(), *followed, queued]
         return Verdict(Status.QUEUED, queued, first=True)
 
-    def _refused(self, item: Item) -> Verdict:
+    def _following(self, record: Record, earlier: list[Record], resent: Record | None) -> Record:
+        """Links a new record to the earlier ones of its message. It may inherit a request."""
+        now = self.view.now
+        copy = record.part if record.route == SMTP and copy_in(record.part) else None
+        links = [succession.link_to(r, now, certain=r is resent or r.part == copy) for r in earlier]
+        record = transitions.linked(record, tuple(filter(None, links)))
+        for link, other in zip(links, earlier, strict=True):
+            if link and link.taken_over and succession.can_hand_on(other, record):
+                record = transitions.inheriting(record, other.request)
+        return record
+
+    def _refused(self, item: Item, key: _Key) -> Verdict:
         """For a new key that the outage guard stops. Observe mode would forward it all the same."""
         send, now, listed = self.send, self.view.now, None
         if send.policy.history and send.policy.holds and not send.resend:
-            listed = transitions.not_sent(transitions.claimed(send, item, "", now), _OUTAGE, now)
+            record = transitions.claimed(send, item, key.slots[0], "", now)
+            listed = transitions.not_sent(record, _OUTAGE, now)
             self.writes += filter(None, [listed])
         return Verdict(Status.REFUSED, listed, first=True)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from gateway.ledger import succession, transitions
@@ -20,6 +21,7 @@ _CLOCK_SKEW = 5.0
 _SETTLED_AT_ONCE = 1000
 _LONGEST_LOOK_UP = 10.0
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 8.0
+_record_of = attrgetter("record")
 
 
 async def look_up(send: Send[Any], errands: Sequence[Errand], deadline: float) -> dict[int, str]:
@@ -101,11 +103,14 @@ def _telling(outcome: Outcome) -> tuple[bool, bool]:
     return bool(outcome.progress and outcome.progress.confirmed), outcome.answer is not None
 
 
+Records = dict[int, Record | None]  # By the errand's index.
+
+
 @dataclass(slots=True)
 class Settled:
     """The records as a settlement left them."""
 
-    records: dict[int, Record | None] = field(default_factory=dict)  # By the errand's index.
+    records: Records = field(default_factory=dict)
     turned: list[Record] = field(default_factory=list)  # Uncertain or failed.
     late: list[tuple[Record, Outcome]] = field(default_factory=list)  # Accepted once released.
     cleared: list[Record] = field(default_factory=list)  # Whose doubt has ended.
@@ -116,34 +121,33 @@ class Settlement:
     """How a claim's errands ended, by index. With no outcome at all, it withdraws the claim."""
 
     claim: Claim
-    outcomes: Mapping[int, Outcome] = field(default_factory=dict)
+    to_operator: bool = False
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
     found: Mapping[int, str] = field(default_factory=dict)
     requests: Mapping[int, Kept | None] = field(default_factory=dict)  # To keep while in doubt.
     blobs: dict[str, bytes] = field(default_factory=dict)
-    to_operator: bool = False
 
-    def steps(self) -> list[list[Errand]]:
-        """The errands to settle in each commit. A large batch lets other sends in between."""
-        errands = [errand for errand in self.claim.errands if errand.record]
-        return [errands[n : n + _SETTLED_AT_ONCE] for n in range(0, len(errands), _SETTLED_AT_ONCE)]
+    def changes(self) -> list[Change[Settled]]:
+        """One for each commit. A large batch takes several, to let other sends in between."""
+        errands, changes = [*filter(_record_of, self.claim.errands)], []
+        while step := errands[:_SETTLED_AT_ONCE]:
+            del errands[:_SETTLED_AT_ONCE]
+            # By id, never by key: a slow owner must not touch the record that replaced its own.
+            decide = partial(self._decide, step)
+            changes.append(change_of(map(_record_of, step), decide, self.blobs))
+        return changes
 
-    def change(self, errands: Sequence[Errand]) -> Change[Settled]:
-        # By id, never by key: a slow owner must not touch the record that replaced its own.
-        records = [self.claim.leased[errand.index] for errand in errands]
-        return change_of(records, partial(self._decide, errands), self.blobs)
-
-    def unconfirmed(self) -> Settled:
+    def unconfirmed(self) -> Records:
         """What the change will do, as far as this request can tell without the store."""
         records = self.claim.leased.values()
-        return self._decide(
-            self.claim.errands, View(records, max(r.created_at for r in records))
-        ).result
+        view = View(records, max(record.created_at for record in records))
+        return self._decide(self.claim.errands, view).result.records
 
-    def verdicts(self, settled: Settled) -> list[Verdict]:
+    def verdicts(self, records: Records) -> list[Verdict]:
         verdicts = self.claim.verdicts
         for errand in self.claim.errands:
             if errand.record:
-                record, outcome = settled.records.get(errand.index), self.outcomes.get(errand.index)
+                record, outcome = records.get(errand.index), self.outcomes.get(errand.index)
                 status = _status(record, outcome, self.to_operator)
                 verdicts[errand.index] = Verdict(
                     status, record or errand.record, bool(outcome), errand.would, outcome

@@ -5,12 +5,13 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from gateway.ledger import delivery, evidence, succession, transitions
 from gateway.ledger.claims import Claim, Claimant, Errand
-from gateway.ledger.delivery import Settled, Settlement
+from gateway.ledger.delivery import Records, Settlement
 from gateway.ledger.keeping import Keeper, Packed, binding
 from gateway.ledger.outage import OutageGuard
 from gateway.ledger.send import H, Item, Observer, Report, Send, Verdict
@@ -27,6 +28,7 @@ _FIRST_POLL, _LONGEST_POLL = 0.05, 0.5
 _FIRST_REWRITE, _LONGEST_REWRITE = 0.1, 2.0
 # How long a retry waits for a turn to search: one that would be held, and one that would go again.
 _SEARCH_WAIT = {"hold": 1.0, "resend": 10.0}
+_is_to_forward, _is_to_look_up = attrgetter("forward"), attrgetter("look_up")
 
 
 class Ledger:
@@ -60,7 +62,8 @@ class Ledger:
             finally:
                 guard.leave(team, send)
             if claim.waiting_for is None:
-                await self._keep_requests(send, claim.verdicts)
+                if lacking := _lacking_requests(send, claim.verdicts):
+                    await self._keep_requests(send, lacking)
                 return Report(claim.verdicts)
             await self._wait(claim.waiting_for, min(poll, wait_ends - self._loop.time()))
             if send.abandoned() or self._stop.is_set():
@@ -80,7 +83,7 @@ class Ledger:
         while True:
             # Counted from before the claim, so that it always comes inside the stored lease.
             deadline = self._loop.time() + send.policy.timeout
-            claimant = Claimant(send, may_send=may_send, patient=patient, search=bool(search))
+            claimant = Claimant(send, may_send, patient, bool(search))
             try:
                 claim = await self._apply(claimant.change(blobs))
             except (StoreError, asyncio.CancelledError):
@@ -105,18 +108,26 @@ class Ledger:
         A caller's hanging up must not cancel this. A try that is cancelled keeps its lease, and so
         ends as one cut off by a crash does.
         """
-        settlement, heard, fault = Settlement(claim, to_operator=bool(send.resend)), None, None
-        if searches := [errand for errand in claim.errands if errand.look_up]:
+        settlement, heard, fault = Settlement(claim, send.resend is not None), None, None
+        going = [*filter(_is_to_forward, claim.errands)]
+        if searches := [*filter(_is_to_look_up, claim.errands)]:
             try:
                 settlement.found = await delivery.look_up(send, searches, claim.deadline)
             except Exception as error:  # The same as finding nothing.
                 self._observer.fault(error)
-        if going := [e for e in claim.errands if e.forward and e.index not in settlement.found]:
+            going = [errand for errand in going if errand.index not in settlement.found]
+        if going:
             ended = await self._forward(send, going, claim.deadline, self._stop)
             heard, fault = ended.heard, ended.fault
-            settlement.outcomes = {e.index: o for e, o in zip(going, ended.outcomes, strict=True)}
-            self._tell_guard(send, guard, going, ended.outcomes)
-            if any(outcome.status is not Status.SENT for outcome in ended.outcomes):
+            team, statuses = send.whose.team, set()
+            for errand, outcome in zip(going, ended.outcomes, strict=True):
+                settlement.outcomes[errand.index] = outcome
+                statuses.add(outcome.status)
+            if Status.SENT in statuses:
+                guard.accepted(team)
+            elif _strands_a_key(send, going, ended.outcomes) and guard.doubted(team, send):
+                self._observer.outage(send.provider, team)
+            if statuses != {Status.SENT}:
                 await self._add_evidence(send, settlement)
 
         try:
@@ -129,7 +140,8 @@ class Ledger:
             self._observer.store_failed("record an answer", error)
             self._spawn(self._settle_later(settlement, send))
             return Report(settlement.verdicts(settlement.unconfirmed()), heard, fault)
-        await self._keep_requests(send, verdicts)
+        if lacking := _lacking_requests(send, verdicts):
+            await self._keep_requests(send, lacking)
         return Report(verdicts, heard, fault)
 
     async def deliver_shielded(self, send: Send[H], claim: Claim, guard: OutageGuard) -> Report[H]:
@@ -196,26 +208,6 @@ class Ledger:
             async with asyncio.timeout(seconds):
                 await settled.wait()
 
-    def _tell_guard(
-        self,
-        send: Send[Any],
-        guard: OutageGuard,
-        errands: Sequence[Errand],
-        outcomes: Sequence[Outcome],
-    ) -> None:
-        team = send.whose.team
-        if Status.SENT in [outcome.status for outcome in outcomes]:
-            guard.accepted(team)
-            return
-        stranded = send.policy.on_uncertain == "hold" and any(
-            outcome.status is Status.UNCERTAIN
-            and errand.first
-            and not delivery.is_recoverable(send.policy, errand, outcome)
-            for errand, outcome in zip(errands, outcomes, strict=True)
-        )
-        if stranded and guard.doubted(team, send):
-            self._observer.outage(send.provider, team)
-
     async def _add_evidence(self, send: Send[Any], settlement: Settlement) -> None:
         """Prepares what records in doubt will keep: their requests and the provider's answer."""
         leased, outcomes = settlement.claim.leased, settlement.outcomes
@@ -234,25 +226,22 @@ class Ledger:
         settlement.requests = dict(zip(lacking, packed.requests, strict=True))
         settlement.blobs = packed.blobs | evidence.shelve(telling.values())
 
-    async def _settle(self, settlement: Settlement) -> Settled:
-        all_settled = Settled()
-        for errands in settlement.steps():
-            all_settled.records |= (await self._settle_step(settlement.change(errands))).records
-        return all_settled
-
-    async def _settle_step(self, change: Change[Settled]) -> Settled:
-        settled = await self._apply(change)
-        for record in settled.turned:
-            self._observer.turned(record)
-        for record, outcome in settled.late:
-            (await self._store.apply(succession.late_answer(record, outcome))).tell(self._observer)
-        for record in settled.cleared:
-            self._observer.settled(record)
-        if self._settled:
-            for slot in change.slots:
+    async def _settle(self, settlement: Settlement) -> Records:
+        records: Records = {}
+        for change in settlement.changes():
+            settled = await self._apply(change)
+            records |= settled.records
+            for record in settled.turned:
+                self._observer.turned(record)
+            for record, outcome in settled.late:
+                news = await self._store.apply(succession.late_answer(record, outcome))
+                news.tell(self._observer)
+            for record in settled.cleared:
+                self._observer.settled(record)
+            for slot in change.slots if self._settled else ():
                 if event := self._settled.pop(slot, None):
                     event.set()
-        return settled
+        return records
 
     async def _settle_later(self, settlement: Settlement, send: Send[Any] | None = None) -> None:
         # The requests follow apart, so that a large one cannot keep a state off a full disk.
@@ -261,25 +250,16 @@ class Ledger:
         settlement, pause = replace(settlement, requests={}, blobs=blobs), _FIRST_REWRITE
         while True:
             try:
-                settled = await self._settle(settlement)
+                records = await self._settle(settlement)
                 break
             except StoreError:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_REWRITE)
-        if send:
-            await self._keep_requests(send, settlement.verdicts(settled))
+        if send and (lacking := _lacking_requests(send, settlement.verdicts(records))):
+            await self._keep_requests(send, lacking)
 
-    async def _keep_requests(self, send: Send[Any], verdicts: Sequence[Verdict]) -> None:
-        """Gives its request to any uncertain record that lacks one, as after a crash."""
-        lacking = [
-            (item, record)
-            for item, verdict in zip(send.items, verdicts, strict=True)
-            if (record := verdict.record)
-            and record.state is State.UNCERTAIN
-            and _lacks_request(send, item, record)
-        ]
-        if not lacking:
-            return
+    async def _keep_requests(self, send: Send[Any], lacking: Sequence[tuple[Item, Record]]) -> None:
+        """Gives these records their items' requests."""
         records, packed = [record for _, record in lacking], await self._pack_for(send, lacking)
 
         def decide(view: View) -> Decision[None]:
@@ -327,6 +307,26 @@ class Ledger:
         self._work.add(task)
         task.add_done_callback(self._work.discard)
         return task
+
+
+def _strands_a_key(send: Send[Any], errands: Sequence[Errand], outcomes: Sequence[Outcome]) -> bool:
+    """Whether a first try has left a key held, with no way to recover."""
+    return send.policy.on_uncertain == "hold" and any(
+        outcome.status is Status.UNCERTAIN
+        and errand.first
+        and not delivery.is_recoverable(send.policy, errand, outcome)
+        for errand, outcome in zip(errands, outcomes, strict=True)
+    )
+
+
+def _lacking_requests(send: Send[Any], verdicts: Sequence[Verdict]) -> list[tuple[Item, Record]]:
+    """The uncertain records that have no request, as after a crash, and the items that have it."""
+    lacking = []
+    for index, verdict in enumerate(verdicts):
+        item, record = send.items[index], verdict.record
+        if record and record.state is State.UNCERTAIN and _lacks_request(send, item, record):
+            lacking.append((item, record))
+    return lacking
 
 
 def _lacks_request(send: Send[Any], item: Item, record: Record) -> bool:

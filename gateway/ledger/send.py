@@ -81,14 +81,11 @@ class Item:
 class Whose(NamedTuple):
     """The teams whose records a send meets."""
 
-    teams: Sequence[str]  # The caller's, then those whose records it honours too.
+    team: str  # The caller's.
     own: str  # What its team would be if no setting named it. This finds its records for ever.
+    others: Sequence[str] = ()  # Those whose records it honours too.
     former: Sequence[str] = ()  # What it shared with other accounts before fingerprint scheme 2.
     fixed: bool = False  # Whether the provider's settings, and not the credential, name its team.
-
-    @property
-    def team(self) -> str:
-        return self.teams[0]
 
 
 class Parcel(NamedTuple):

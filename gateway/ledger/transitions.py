@@ -20,6 +20,7 @@ from typing import Any
 from gateway.ledger import evidence
 from gateway.ledger.send import Item, Resend, Send
 from gateway.message.mentions import Person
+from gateway.message.summary import Summary
 from gateway.outcome import PASSING, Outcome, Reason, Sighting, Status
 from gateway.policy import DAY
 from gateway.store.record import (
@@ -285,55 +286,58 @@ def new_token() -> str:
     return f"{_random_bits(64):016x}"
 
 
-def claimed(
-    send: Send[Any], item: Item, token: str, now: float, earlier: tuple[Link, ...] = ()
-) -> Record:
-    """A new record, leased for its first try."""
+def claimed(send: Send[Any], item: Item, slot: bytes, token: str, now: float) -> Record:
+    """A new record, leased for its first try. `slot` is that of its team and key."""
     assert item.key is not None
-    policy, team = send.policy, send.whose.team
-    shown = policy.evidence != "none"
-    slot = slot_of(team, item.key)
-    alias = None if send.whose.own == team else slot_of(send.whose.own, item.key)
+    policy, team, own = send.policy, send.whose.team, send.whose.own
+    alias = None if own == team else slot_of(own, item.key)
     if send.resend:  # The sender's retry must find it as it would have found the earlier one.
         alias = next(
             (other for other in reversed(send.resend.record.slots) if other != slot), alias
         )
-    held = policy.outbox and item.request and item.request.credential
+    shown = policy.evidence != "none"
+    summary = item.summary if shown else Summary()
+    schedule = None
+    if policy.outbox and item.request and item.request.credential:
+        give_up_at = now + policy.give_up_after
+        schedule = Schedule(give_up_at, not send.resend, traceparent=item.traceparent)
     return Record(
-        id=new_id(),
-        slot=slot,
-        alias=alias,
-        part=item.part,
-        team=team,
-        key=item.key,
-        provider=send.provider,
-        route=send.route,
-        fingerprint=item.fingerprint,
-        state=State.IN_FLIGHT,
+        new_id(),
+        slot,
+        item.part,
+        team,
+        item.key,
+        send.provider,
+        send.route,
+        item.fingerprint,
+        State.IN_FLIGHT,
         created_at=now,
+        alias=alias,
+        lease_ends=now + policy.timeout + LEASE_MARGIN,
+        stamp=item.stamp,
+        batch=item.place,
+        request=item.request,
         ttl=policy.ttl,
-        kept_for=policy.history,
+        to=summary.to,
+        subject=summary.subject,
+        history=(Entry(now, Event.CLAIMED),),
         window_ends=now + policy.content_window if item.keyed_by_content else None,
         lease=token,
-        lease_ends=now + policy.timeout + LEASE_MARGIN,
         open_tries=(token,),
         memory=item.memory,
         fields=item.fields if shown else None,
-        to=item.summary.to if shown else (),
-        subject=item.summary.subject if shown else None,
-        names=item.summary.names if shown else (),
-        subjects=item.summary.subjects if shown else (),
-        batch=item.place,
-        request=item.request,
-        request_ends=policy.keep_requests and now + policy.keep_requests,
-        schedule=Schedule(now + policy.give_up_after, not send.resend, traceparent=item.traceparent)
-        if held
-        else None,
-        earlier=earlier,
+        schedule=schedule,
         trail=item.trail and item.trail._replace(since=now),
-        stamp=item.stamp,
-        history=(Entry(now, Event.CLAIMED),),
+        names=summary.names,
+        subjects=summary.subjects,
+        request_ends=policy.keep_requests and now + policy.keep_requests,
+        kept_for=policy.history,
     )
+
+
+def linked(record: Record, earlier: tuple[Link, ...]) -> Record:
+    """Tells a new record which earlier ones it follows."""
+    return record.but(earlier=earlier)
 
 
 def leased(
@@ -379,18 +383,23 @@ def after_try(record: Record, token: str, outcome: Outcome, now: float) -> Recor
     """Writes down what a try proved. None means that the record goes, and its key is free."""
     if token not in record.open_tries:  # A write is repeated when its commit is unsure.
         return record
-    record = _closed(record, token)
     if outcome.status is Status.SENT:
         # A record that was seen at the provider meanwhile has no answer yet.
         if (record.state, Event.ACCEPTED) in MOVES or (
             record.state is State.SENT and not record.answer
         ):
             message_id = outcome.message_id or record.message_id
-            record = record.but(
-                answer=outcome.answer, message_id=message_id, last_error=outcome.error
+            record = _closed(
+                record,
+                token,
+                answer=outcome.answer,
+                message_id=message_id,
+                last_error=outcome.error,
             )
+        else:
+            record = _closed(record, token)
         return moved(record, Event.ACCEPTED, now)
-    record = _try_ended(record, now)
+    record = _try_ended(_closed(record, token), now)
     is_partly_seen = record.state is State.IN_FLIGHT and evidence.SEEN in (record.evidence or ())
     if outcome.status is Status.NOT_SENT and is_partly_seen:
         outcome = replace(outcome, status=Status.UNCERTAIN, reason=Reason.PROVIDER_ERROR)
@@ -483,12 +492,13 @@ def keeping(record: Record, request: Kept | None) -> Record:
     return record.but(request=request) if wanted and request else record
 
 
-def _closed(record: Record, token: str) -> Record:
-    others = tuple([other for other in record.open_tries if other != token])
+def _closed(record: Record, token: str, **changes: Any) -> Record:
+    """Takes a try off the open ones, and makes any other changes in the same copy."""
+    others = tuple(filter(token.__ne__, record.open_tries))
     # A record in flight is never without a lease, even if its owner's try ends before another's.
     if others in ((), (_LOST,)) or (record.lease == token and record.state is not State.IN_FLIGHT):
-        return record.but(open_tries=others, lease=None, lease_ends=None)
-    return record.but(open_tries=others)
+        changes["lease"] = changes["lease_ends"] = None
+    return record.but(open_tries=others, **changes)
 
 
 def _try_ended(record: Record, now: float) -> Record:

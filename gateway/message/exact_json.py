@@ -97,8 +97,7 @@ def loads(
     except RecursionError:
         pass
     else:
-        # Counting brackets is quicker than a walk, and spares most bodies one.
-        if raw.count(b"[") + raw.count(b"{") <= max_depth or not _deeper(value, max_depth):
+        if not _deeper(value, max_depth):
             return value
     raise BadMessageError(f"The JSON body nests deeper than limits.depth ({max_depth})")
 
@@ -153,19 +152,14 @@ def _has_more(raw: bytes, limit: int) -> bool:
 def _deeper(value: Any, depth: int) -> bool:
     level = [value] if type(value) in _NESTING else []
     while level and depth:
-        depth -= 1
-        level = [
-            inner
-            for outer in level
-            if outer
-            for inner in (outer if type(outer) is list else _member_values(outer))
-            if type(inner) in _NESTING
-        ]
+        depth, outers, level = depth - 1, level, []
+        for outer in outers:
+            if type(outer) is Repeated:
+                outer = [member for _, member in outer.pairs]
+            for inner in outer.values() if type(outer) is dict else outer:
+                if type(inner) in _NESTING:
+                    level.append(inner)
     return bool(level)
-
-
-def _member_values(value: dict[str, Any]) -> Iterable[Any]:
-    return [member for _, member in value.pairs] if type(value) is Repeated else value.values()
 
 
 def dumps(value: Any) -> bytes:

@@ -23,13 +23,12 @@ def find_key(sources: Sequence[Source], message: Message) -> tuple[str, Source] 
 
 def carriers(key: str, sources: Sequence[Source], message: Message) -> list[Source]:
     """The body fields and query parameters that hold `key`, which a fingerprint leaves out."""
-    return [
-        source
-        for source in sources
-        if isinstance(source, (Field, Query))
-        and type(value := source.read(message)) in (str, int)
-        and str(value).strip() == key
-    ]
+    found: list[Source] = []
+    for source in sources:
+        value = source.read(message) if type(source) in (Field, Query) else None
+        if type(value) in (str, int) and str(value).strip() == key:
+            found.append(source)
+    return found
 
 
 def _checked(value: Any, source: Source) -> str:
@@ -38,6 +37,8 @@ def _checked(value: Any, source: Source) -> str:
         fault = "must be a string or an integer"
     elif not 0 < len(key) <= MAX_LENGTH:
         fault = f"must have 1 to {MAX_LENGTH} characters, and has {len(key)}"
+    elif key.isprintable():
+        return key
     elif _CONTROL.search(key):
         fault = "has a control character"
     elif _SURROGATE.search(key):

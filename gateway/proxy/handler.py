@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
 from aiohttp import web
 
@@ -17,6 +18,7 @@ from gateway.message.errors import BadMessageError, OverLimitError
 from gateway.message.request import Request
 from gateway.outcome import Problem, Status
 from gateway.proxy import body
+from gateway.proxy.incoming import Incoming
 from gateway.proxy.references import reference
 from gateway.proxy.relay import relay
 from gateway.proxy.response import WholeResponse
@@ -24,9 +26,13 @@ from gateway.store.interface import StoreError
 from gateway.telemetry.key_warnings import KeyWarning
 from gateway.telemetry.reporter import Reporter, Trace
 from gateway.upstream.exchange import NoAnswer
+from gateway.upstream.handler import SeldomPaused
 
 # Longer than a load balancer's usual 60 s, so that it is the one to close an idle connection.
 _KEEPALIVE_SECONDS = 75
+# Lets the other requests under way catch up, so that all take the next step in a row. They then
+# find its code in the processor's caches, which saves more than the turn costs.
+_next_turn = partial(asyncio.sleep, 0)
 
 
 class Proxy(web.Server):
@@ -35,7 +41,8 @@ class Proxy(web.Server):
     def __init__(
         self, router: Router, admission: Admission, dispatcher: Dispatcher, reporter: Reporter
     ) -> None:
-        super().__init__(self._handle, handler_cancellation=False)  # Hanging up cancels nothing.
+        # Hanging up cancels nothing.
+        super().__init__(self._handle, request_factory=Incoming, handler_cancellation=False)
         self._router, self._admission, self._dispatcher = router, admission, dispatcher
         self._reporter = reporter
 
@@ -63,10 +70,11 @@ class Proxy(web.Server):
         except Exception as error:
             problem = self._problem_for(error)
             response = _response(problem, problem.status, way, trace)
+        self._reporter.answered(trace, response.status)
+        await _next_turn()
         # After a refusal, the rest of the body is not worth waiting for.
         if self._admission.draining or ("code" in trace.details and not incoming.content.is_eof()):
             response.force_close()
-        self._reporter.answered(trace, response.status)
         return response
 
     async def _serve(
@@ -95,6 +103,7 @@ class Proxy(web.Server):
                 def hung_up() -> bool:
                     return not incoming.transport or incoming.transport.is_closing()
 
+                await _next_turn()
                 dispatch = self._dispatcher.dispatch
                 if answered := await dispatch(way, request, ticket, trace, signed_by, hung_up):
                     return _response(*answered, way, trace)
@@ -124,7 +133,7 @@ class Proxy(web.Server):
         return problems.FAULT
 
 
-class _Connection(web.RequestHandler):
+class _Connection(SeldomPaused, web.RequestHandler):
     def __init__(self, proxy: Proxy) -> None:
         super().__init__(
             proxy,

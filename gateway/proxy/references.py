@@ -10,9 +10,10 @@ from gateway.telemetry.reporter import Trace
 
 def reference(trace: Trace) -> tuple[str, str] | None:
     """Its record's id. The ids of a split batch could overflow a header, so that has its own."""
+    if len(trace.verdicts) == 1:
+        record = _record_of(trace.verdicts[0], trace.details["team"])
+        return record and ("Idempotency-Record", record.id)
     records = [r for verdict in trace.verdicts if (r := _record_of(verdict, trace.details["team"]))]
-    if records and len(trace.verdicts) == 1:
-        return "Idempotency-Record", records[0].id
     newest = max((r for r in records if r.batch), key=attrgetter("created_at"), default=None)
     return ("Idempotency-Batch", newest.batch.id) if newest and newest.batch else None
 

@@ -84,7 +84,7 @@ class Change(Generic[T]):
 
 
 def change_of(
-    records: Collection[Record],
+    records: Iterable[Record],
     decide: Callable[[View], Decision[T]],
     blobs: Mapping[str, bytes] | None = None,
 ) -> Change[T]:

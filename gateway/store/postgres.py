@@ -43,7 +43,7 @@ _BEGIN = """
     SELECT count(pg_advisory_xact_lock({lock_class}, n)) FROM unnest(ARRAY{locks}::int[]) n;
 """
 _READ = f"""
-    SELECT {rows.COLUMN_LIST}, now FROM (SELECT {_NOW} AS now) clock
+    SELECT {rows.READ_LIST}, now FROM (SELECT {_NOW} AS now) clock
     LEFT JOIN idempost_records
     ON (live AND slot = ANY($1::bytea[])) OR ({rows.SET_ASIDE} AND slot = ANY($1))
     OR ((live OR {rows.SET_ASIDE}) AND alias = ANY($1)) OR id = ANY($2::text[])

@@ -148,11 +148,18 @@ class Record(NamedTuple):
     debt: Debt | None = None
     successor: str | None = None  # The later record that took over, or else that resembles it.
     unreported_since: float | None = None  # If it stays owed or in doubt, an alert is due.
+    stamp: str | None = None  # If that is not its id, since one message went for several records.
+    search_at: float | None = None  # When it is next looked up.
     answer: Answer | None = None  # None on a `sent` record means the preset's stand-in.
     batch: BatchPlace | None = None
     request: Kept | None = None
-    revision: int = 0  # The store raises it with every write.
     ttl: float | None = None
+    to: tuple[str, ...] = ()
+    subject: str | None = None
+    history: tuple[Entry, ...] = ()
+
+    # The rest are stored only if they are set. A new field goes among them.
+    revision: int = 0  # The store raises it with every write.
     window_ends: float | None = None  # Where the content is the key: when it stops being one.
     lease: str | None = None  # The token of whoever is working on it.
     open_tries: tuple[str, ...] = ()  # Every try that is not proven to have sent nothing.
@@ -160,10 +167,7 @@ class Record(NamedTuple):
     # Digests of the message's fields, to name those that a retry changed.
     fields: str | None = None
     message_id: str | None = None
-    to: tuple[str, ...] = ()
-    subject: str | None = None
     evidence: dict[str, Any] | None = None  # A member {"blob": ID} stands for that blob's JSON.
-    history: tuple[Entry, ...] = ()
     schedule: Schedule | None = None  # None unless the outbox holds it.
     earlier: tuple[Link, ...] = ()
     last_error: str | None = None
@@ -171,8 +175,6 @@ class Record(NamedTuple):
     borrowed: bool = False  # It is `sent` because an earlier record's message arrived.
     # None if it was not stamped. A sent record has one only as a witness.
     trail: Trail | None = None
-    stamp: str | None = None  # If that is not its id, since one message went for several records.
-    search_at: float | None = None  # When it is next looked up.
     settled_by: Means | None = None
     names: ByRecipient = ()
     subjects: ByRecipient = ()  # Where it stands for emails that differ in theirs.
@@ -181,6 +183,7 @@ class Record(NamedTuple):
     kept_for: float = 0  # `history`, which only the next two go with.
     key_ends: float | None = None  # When its key is free, if it is listed for longer.
     repeats: Repeats | None = None
+
     # Details that this release cannot read, such as a later one's. They are written back.
     foreign: dict[str, Any] | None = None
 

@@ -63,7 +63,11 @@ COLUMNS = {
     "request_due": "float8",
 }
 COLUMN_LIST = ", ".join(COLUMNS)
-SELECT = f"SELECT {COLUMN_LIST} FROM idempost_records"
+# These follow from the others. They are written for queries to use, and never read back.
+_DERIVED = ("search", "message_ids", "lane", "waiting_bytes", "request_due")
+_READ = [name for name in COLUMNS if name not in _DERIVED]
+READ_LIST = ", ".join(_READ)
+SELECT = f"SELECT {READ_LIST} FROM idempost_records"
 COUNT = "SELECT count(*) FROM idempost_records"
 
 _CHANGING = (
@@ -103,15 +107,26 @@ LANES = """
 _NOTABLE = f"(state = 'uncertain' OR state = 'queued' OR coalesce({OWED}, false))"
 
 # The members of the details that are written only if they are set. Most records have few of them.
-_DETAILS = (
-    "window_ends", "lease", "open_tries", "memory", "answer", "fields", "message_id", "batch",
-    "request", "schedule", "earlier", "last_error", "arrived", "evidence", "borrowed", "trail",
-    "settled_by", "names", "subjects", "kept_for", "key_ends", "repeats", "request_ends", "erased",
-)  # fmt: skip
-_in_details = itemgetter(*map(Record._fields.index, _DETAILS))
+_in_optional: Callable[[Sequence[Any]], Any] = itemgetter(
+    slice(Record._fields.index("revision"), Record._fields.index("foreign"))
+)
+_OPTIONAL = _in_optional(Record._fields)
+_UNSET = [Record._field_defaults[name] for name in _OPTIONAL]
+_PLACES = {name: place for place, name in enumerate(_OPTIONAL)}
 _STATES = {state.value: state for state in State}
 _REASONS = {reason.value: reason for reason in Reason}
 _MEANS = {means.value: means for means in Means}
+# How to read those that are more than plain JSON.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "open_tries": tuple,
+    "schedule": lambda members: Schedule(**_known(Schedule, members)),
+    "earlier": lambda links: tuple([Link(**_known(Link, link)) for link in links]),
+    "trail": lambda members: Trail(**_known(Trail, members)),
+    "settled_by": _MEANS.get,
+    "names": lambda pairs: tuple(map(tuple, pairs)),
+    "subjects": lambda pairs: tuple(map(tuple, pairs)),
+    "repeats": lambda counts: Repeats(*counts[:3]),
+}
 # Format 1 wrote the details as a list, in this order.
 _FORMAT_1_DETAILS = (
     "ttl", "window_ends", "lease", "open_tries", "memory", "answer", "message_id", "to", "subject",
@@ -133,11 +148,18 @@ def needs_whole_row(before: Record, after: Record) -> bool:
 
 def to_row(record: Record) -> tuple[Any, ...]:
     answer, batch, request = record.answer, record.batch, record.request
-    values = _in_details(record)
-    details = dict(compress(zip(_DETAILS, values, strict=False), values))
-    details["revision"], details["ttl"] = record.revision, record.ttl
-    details["to"], details["subject"] = record.to, record.subject
-    details["history"] = record.history
+    optional = _in_optional(record)
+    details = dict(compress(zip(_OPTIONAL, optional, strict=True), optional))
+    details["ttl"], details["to"], details["subject"] = record.ttl, record.to, record.subject
+    history = details["history"] = []
+    for line in record.history:
+        history.append(line[:2] if line[2] is line[3] is None else line[:])
+    if answer:  # Its body has a column, as have a batch's id and a request's bytes.
+        details["answer"] = answer.status, answer.headers
+    if batch:
+        details["batch"] = batch[1:]
+    if request:
+        details["request"] = request
     if record.foreign:
         details = record.foreign | details
     return (
@@ -166,7 +188,7 @@ def to_row(record: Record) -> tuple[Any, ...]:
         record.successor,
         record.unreported_since,
         answer and answer.body,
-        orjson.dumps(details, _as_json, orjson.OPT_PASSTHROUGH_DATACLASS).decode(),
+        orjson.dumps(details, _as_json).decode(),
         request and request.inline,
         record.stamp,
         record.search_at,
@@ -174,19 +196,10 @@ def to_row(record: Record) -> tuple[Any, ...]:
     )
 
 
-def _as_json(part: Any) -> Any:
-    """How each part of a record is written into its details."""
-    kind = type(part)
-    if kind is Entry:
-        return part[:2] if part[2] is part[3] is None else part[:]
-    if kind in (Kept, Schedule, Link, Trail):
-        return _named(part)
-    if kind is BatchPlace:
-        return part[1:]  # Its id has a column, as have an answer's body and a request's bytes.
-    return part[:] if kind is Repeats else (part.status, part.headers)
-
-
-def _named(part: Kept | Schedule | Link | Trail) -> dict[str, Any]:
+def _as_json(part: Kept | Schedule | Link | Trail | Repeats) -> Any:
+    """How these parts of a record are written into its details."""
+    if isinstance(part, Repeats):
+        return part[:]
     members = part._asdict()
     members.pop("inline", None)
     return members
@@ -211,9 +224,8 @@ def from_rows(found: Iterable[Sequence[Any]], on_damage: Callable[[str], Any]) -
 def _from_row(row: Sequence[Any]) -> Record:
     (
         record_id, slot, alias, part, team, key, provider, route, fingerprint, created_at, batch_id,
-        _search, _message_ids, state, live, reason, expires_at, lease_ends, due_at, _lane,
-        _waiting_bytes, debt, successor, unreported_since, answer_body, text, inline, stamp,
-        search_at, _request_due,
+        state, live, reason, expires_at, lease_ends, due_at, debt, successor, unreported_since,
+        answer_body, text, inline, stamp, search_at,
     ) = row  # fmt: skip
     details = orjson.loads(text)
     if isinstance(details, list):
@@ -221,69 +233,31 @@ def _from_row(row: Sequence[Any]) -> Record:
         details = dict(zip(_FORMAT_1_DETAILS, details, strict=True), request={"blobs": [record_id]})
     take = details.pop
     answer, batch, request = take("answer", None), take("batch", None), take("request", None)
-    schedule, earlier = take("schedule", None), take("earlier", ())
-    trail = take("trail", None)
     if inline is not None:
         request["blobs"] = tuple(request["blobs"])
         request = Kept(inline, **_known(Kept, request))
-    return Record(
-        record_id,
-        slot,
-        part,
-        team,
-        key,
-        provider,
-        route,
-        fingerprint,
-        _STATES[state],
-        created_at,
-        bool(live),
-        alias,
-        _REASONS.get(reason),
-        expires_at,
-        lease_ends,
-        due_at,
-        debt and Debt(debt),
-        successor,
-        unreported_since,
+    ttl, to, subject = take("ttl"), tuple(take("to")), take("subject")
+    history = tuple([Entry(*line[:4]) for line in take("history")])
+    optional, foreign = _UNSET.copy(), {}
+    for name, value in details.items():
+        if name not in _PLACES:
+            foreign[name] = value
+        elif value is not None:
+            optional[_PLACES[name]] = _READERS[name](value) if name in _READERS else value
+    values = (
+        record_id, slot, part, team, key, provider, route, fingerprint, _STATES[state], created_at,
+        bool(live), alias, _REASONS.get(reason), expires_at, lease_ends, due_at,
+        debt and Debt(debt), successor, unreported_since, stamp, search_at,
         answer and Answer(answer[0], tuple(map(tuple, answer[1])), answer_body),
-        batch and BatchPlace(batch_id, *batch),
-        None if inline is None else request,
-        take("revision", 0),
-        take("ttl"),
-        take("window_ends", None),
-        take("lease", None),
-        tuple(take("open_tries", ())),
-        take("memory", None),
-        take("fields", None),
-        take("message_id", None),
-        tuple(take("to")),
-        take("subject"),
-        take("evidence", None),
-        tuple([Entry(*entry[:4]) for entry in take("history")]),
-        schedule and Schedule(**_known(Schedule, schedule)),
-        earlier and tuple([Link(**_known(Link, link)) for link in earlier]),
-        take("last_error", None),
-        take("arrived", False),
-        take("borrowed", False),
-        trail and Trail(**_known(Trail, trail)),
-        stamp,
-        search_at,
-        _MEANS.get(take("settled_by", None)),
-        tuple(map(tuple, take("names", ()))),
-        tuple(map(tuple, take("subjects", ()))),
-        take("request_ends", None),
-        take("erased", False),
-        take("kept_for", 0),
-        take("key_ends", None),
-        Repeats(*repeats[:3]) if (repeats := take("repeats", None)) else None,
-        details or None,
-    )
+        batch and BatchPlace(batch_id, *batch), None if inline is None else request,
+        ttl, to, subject, history, *optional, foreign or None,
+    )  # fmt: skip
+    return Record._make(values)
 
 
 def _salvaged(row: Sequence[Any]) -> Record:
     """What the columns alone tell. Whatever they do not tell is taken the way that holds."""
-    columns = dict(zip(COLUMNS, row, strict=True))
+    columns = dict(zip(_READ, row, strict=True))
     details: dict[str, Any] = {
         "ttl": None,
         "to": (),

@@ -7,11 +7,13 @@ import asyncio
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from gateway.store.interface import Change, View
 from gateway.store.record import Record
 from gateway.store.writer import Writer
+
+T = TypeVar("T")
 
 _MOST_EMPTY = 100_000
 
@@ -19,15 +21,17 @@ _MOST_EMPTY = 100_000
 class Screen:
     def __init__(self, look: Callable[[Collection[bytes]], View], writer: Writer) -> None:
         """`look` gives the committed records of some slots."""
-        self._look, self._writer = look, writer
+        self._look, self._writer, self._loop = look, writer, asyncio.get_running_loop()
         # Slots that it has just found empty, which the writer need not read again.
         self.empty: set[bytes] = set()
         self._waiting: list[tuple[Change[Any], asyncio.Future[Any]]] = []
 
-    def add(self, change: Change[Any], future: asyncio.Future[Any]) -> None:
+    def submit(self, change: Change[T]) -> asyncio.Future[T]:
         if not self._waiting:  # All that come in this turn of the event loop share one query.
-            future.get_loop().call_soon(self._sift)
+            self._loop.call_soon(self._sift)
+        future: asyncio.Future[T] = self._loop.create_future()
         self._waiting.append((change, future))
+        return future
 
     def forget(self, used: Collection[bytes], written: Collection[Record]) -> None:
         """For after each commit, whether or not that was confirmed."""

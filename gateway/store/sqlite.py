@@ -4,7 +4,6 @@ Only the writer task touches the writing connection. Look-ups by key are a few m
 than a hop to a thread, so they run on the event loop; searches have a thread of their own.
 """
 
-import asyncio
 import math
 import os
 import sqlite3
@@ -15,6 +14,7 @@ from functools import cache
 from itertools import chain
 from operator import methodcaller
 from pathlib import Path
+from types import NoneType
 from typing import Any, Self, TypeVar
 
 import aiosqlite
@@ -38,6 +38,12 @@ _BUSY_TIMEOUT = 2.0
 _SPARE_PAGES = 256
 # One row with broken text must not fail the query that finds it.
 _LENIENT_TEXT = methodcaller("decode", "utf-8", "replace")
+
+# These change no value. Without them, binding one of these types searches for an adapter and
+# raises an exception inside, with the GIL held; and most of a row is NULL.
+sqlite3.register_adapter(NoneType, {None: None}.get)
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(bool, int)
 
 # Both the message ids and the order are there to keep a search in narrow indexes.
 _DIALECT = listing.Dialect(
@@ -122,14 +128,15 @@ class SqliteStore(Store):
             return cls(writing, looking, searching, descriptor, resources.pop_all(), clock)
 
     def apply(self, change: Change[T]) -> Awaitable[T]:
-        if change.ids is not None:
-            return self._writer.submit(change)
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._screen.add(change, future)
-        return future
+        return (self._screen if change.ids is None else self._writer).submit(change)
 
     def _committed(self, slots: Collection[bytes]) -> View:
-        return View(self._records(_UNDER_SLOTS, slots), self._clock())
+        # The built-in decoder is quicker. If broken text fails it, the writer looks again.
+        self._looking.text_factory = str
+        try:
+            return View(self._records(_UNDER_SLOTS, slots), self._clock())
+        finally:
+            self._looking.text_factory = _LENIENT_TEXT
 
     async def _commit(self, group: Group) -> None:
         # Nothing else writes, so this read needs no transaction around it.

@@ -159,6 +159,10 @@ class Writer:
             elif isinstance(work := self._queue[0].work, Change):
                 await self._run_group(self._next_changes(most))
                 most = _LARGEST_GROUP
+                # Its callers go on in one turn and write to their sockets in the next. Providers
+                # and senders are then at work while the next group is decided.
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
             else:
                 await _run_alone(work, self._start_next())
             self._running.clear()

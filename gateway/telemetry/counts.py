@@ -38,12 +38,13 @@ class Counts:
         # Never back, even if the clock is set back: that hour's totals have been forgotten here.
         if (now := time.time()) >= self._hour + HOUR:
             self._hour, self._this_hour = hour_of(now), {}
-        # No erasure reaches the counts, so they take no caller's text that may be an address.
-        if "@" in team.partition("/")[2]:
-            team = f"{team.partition('/')[0]}/{OTHER}"
-        whose = self._hour, provider, team[:_LONGEST_TEAM]
+        whose = self._hour, provider, team
         if (counters := self._this_hour.get(whose)) is None:
-            if len(self._this_hour) >= _MOST_TEAMS:
+            # No erasure reaches the counts, so they take no caller's text that may be an address.
+            if "@" in team.partition("/")[2]:
+                team = f"{team.partition('/')[0]}/{OTHER}"
+            whose = self._hour, provider, team[:_LONGEST_TEAM]
+            if whose not in self._this_hour and len(self._this_hour) >= _MOST_TEAMS:
                 whose = self._hour, provider, OTHER
             counters = self._this_hour.setdefault(whose, defaultdict(int))
         self._unsaved[whose] = counters

@@ -77,10 +77,11 @@ class Reporter:
             "provider": trace.provider,
             "route": trace.route,
             "ms": int((time.perf_counter() - trace.began) * 10_000) / 10,
+            **details,
         }
         trouble = trace.warnings or trace.status in _TROUBLE or "cause" in details
         level = "warning" if trouble else "info"
-        self.log.write(level, "send" if trace.route else "request", line | details)
+        self.log.write(level, "send" if trace.route else "request", line)
 
     def turned_away(self, provider: str, peer: str, cause: str) -> None:
         self.metrics.requests(provider, SMTP, Status.REFUSED).inc()

@@ -62,7 +62,7 @@ class Upstream:
         """
         # A status is an answer even if its body never ends, so it is kept before the body is read.
         answer: Answer | None = None
-        exchange = Exchange(deadline)
+        exchange = Exchange(self._loop, deadline)
 
         async def read(response: Response) -> Answer:
             nonlocal answer
@@ -95,7 +95,8 @@ class Upstream:
         deliver: Callable[[Response], Awaitable[T]],
     ) -> T | NoAnswer:
         """Streams `upload`, if given, in place of the body, and hands the answer to `deliver`."""
-        ended = await self._exchange(Exchange(deadline), request, upload, deliver, plain=False)
+        exchange = Exchange(self._loop, deadline)
+        ended = await self._exchange(exchange, request, upload, deliver, plain=False)
         if upload:
             await asyncio.sleep(0)  # If it was cut short, it lets go of its source in this turn.
         return ended
@@ -130,7 +131,10 @@ class Upstream:
                     headers["Accept-Encoding"] = "identity"
                 if self._signer:
                     headers = await self._signed(self._signer, request, headers)
-                exchange.connection = await self._connection(exchange.deadline)
+                if len(self._exchanges) <= self._link.connections:
+                    exchange.connection = await self._pool.take()
+                else:
+                    exchange.connection = await self._queue_for_connection(exchange.deadline)
                 target = self._pool.base + request.target
                 if not target.startswith(("/", "http")):  # A prefix was the whole path.
                     target = f"/{target}"
@@ -138,7 +142,7 @@ class Upstream:
                 framed.extend(headers)
                 body = _framed(request, upload, framed)
                 response = await exchange.ask(request.method, target, framed, body)
-                if upload is None and 200 <= response.status < 300:
+                if upload is None and body is not request.body and 200 <= response.status < 300:
                     await exchange.finish_upload()
                 result = await use(response)
             answered = True
@@ -151,9 +155,7 @@ class Upstream:
             exchange.end(answered=answered)
         return result
 
-    async def _connection(self, deadline: float) -> Connection:
-        if len(self._exchanges) <= self._link.connections:
-            return await self._pool.take()
+    async def _queue_for_connection(self, deadline: float) -> Connection:
         left = deadline - self._loop.time()
         async with asyncio.timeout(min(left * _SHARE_FOR_QUEUEING, left - self.time_needed())):
             connection = await self._pool.take()

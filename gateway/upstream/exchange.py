@@ -45,10 +45,10 @@ class Response(NamedTuple):
 class Exchange:
     """Set `connection`, call `ask`, read the body, and always `end` it."""
 
-    __slots__ = ("_leftovers", "_upload", "began", "connection", "deadline", "timeout")
+    __slots__ = ("_leftovers", "_loop", "_upload", "began", "connection", "deadline", "timeout")
 
-    def __init__(self, deadline: float) -> None:
-        self.deadline = deadline
+    def __init__(self, loop: asyncio.AbstractEventLoop, deadline: float) -> None:
+        self._loop, self.deadline = loop, deadline
         self.timeout = asyncio.timeout_at(deadline)
         self.connection: Connection | None = None
         self.began: float | None = None  # When the first byte may have been written.
@@ -63,11 +63,10 @@ class Exchange:
         if protocol.transport is None or protocol.transport.is_closing():
             raise ConnectionResetError
         protocol.expect_answer(method)
-        loop, line = asyncio.get_running_loop(), f"{method} {target} HTTP/1.1"
+        loop, line = self._loop, f"{method} {target} HTTP/1.1"
         if isinstance(body, bytes):
-            request = _serialize_headers(line, headers) + body
-            self.began = loop.time()
-            protocol.transport.write(request)
+            # The requests that one commit frees are written in a row, which costs the kernel less.
+            loop.call_soon(self._write, protocol, _serialize_headers(line, headers) + body)
         else:  # A provider may answer, with a 413 say, and read no more.
             writer = StreamWriter(protocol, loop)
             writer.chunked = "Transfer-Encoding" in headers
@@ -83,7 +82,18 @@ class Exchange:
             head, content = await self._leftovers.answer(method)
             if head.code < 300:  # A write failed, so this is a success for half a request.
                 raise
+        if self.began is None:  # It spoke before it was asked, so that is no answer.
+            raise ConnectionResetError
         return Response(head.code, head.headers, content)
+
+    def _write(self, protocol: Handler, request: bytes) -> None:
+        if (transport := protocol.transport) is None or transport.is_closing():
+            return  # The exchange has just been ended, or the provider has hung up.
+        if protocol.has_spoken:
+            transport.abort()
+        else:
+            self.began = self._loop.time()
+            transport.write(request)
 
     async def finish_upload(self) -> None:
         """A success that comes before the request has been written is not yet one."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import StreamReader
+from aiohttp.base_protocol import BaseProtocol
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.http import RawResponseMessage
 
@@ -17,7 +18,24 @@ _LONGEST_HEADER = 65536
 _LAST_BYTES = 1 << 18
 
 
-class Handler(ResponseHandler):
+class SeldomPaused(BaseProtocol):
+    """Resumes reading only on a connection that has ever paused, as only a large body makes one do.
+
+    aiohttp resumes after each read and at the end of each body, and runs its parser on nothing.
+    """
+
+    _has_paused = False
+
+    def pause_reading(self) -> None:
+        self._has_paused = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        if self._has_paused:
+            super().resume_reading(resume_parser)
+
+
+class Handler(SeldomPaused, ResponseHandler):
     """Keeps an answer whatever follows it, and then has the connection closed.
 
     aiohttp's parser drops all that it found in a packet if the end of that packet is not HTTP.
@@ -25,9 +43,10 @@ class Handler(ResponseHandler):
     """
 
     _has_head = True
+    has_spoken = False  # Since `expect_answer`.
 
     def expect_answer(self, method: str) -> None:
-        self._has_head = False
+        self._has_head = self.has_spoken = False
         self.set_response_params(
             skip_payload=method == "HEAD",
             read_until_eof=True,
@@ -43,7 +62,7 @@ class Handler(ResponseHandler):
         return answer
 
     def data_received(self, data: bytes) -> None:
-        start = 0
+        start, self.has_spoken = 0, True
         while not self._has_head and (end := _END_OF_HEAD.search(data, start)):
             super().data_received(data[start : end.end()])
             start = end.end()

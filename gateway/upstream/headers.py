@@ -2,52 +2,41 @@
 
 import re
 
-from multidict import CIMultiDict
+from multidict import CIMultiDict, istr
 
 from gateway.message.answer import HeaderList
 from gateway.message.request import Headers
 
-_HOP_BY_HOP = frozenset(
-    {
-        "connection",
-        "keep-alive",
-        "proxy-authenticate",
-        "proxy-authorization",
-        "proxy-connection",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    }
+_HOP_BY_HOP = (
+    *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
+    *("proxy-authenticate", "proxy-authorization", "proxy-connection"),
 )
 # A copied length would truncate a re-written body, and a copied Expect would wait for ever.
-_NOT_UPSTREAM = _HOP_BY_HOP | {"host", "content-length", "expect"}
-_NOT_BACK = _HOP_BY_HOP | {"content-length", "idempotency-status"}
+_NOT_UPSTREAM = tuple(map(istr, (*_HOP_BY_HOP, "host", "content-length", "expect")))
+_NOT_BACK = tuple(map(istr, (*_HOP_BY_HOP, "content-length", "idempotency-status")))
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _RAW_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
 def for_provider(headers: Headers) -> CIMultiDict[str]:
-    dropped = _with_named(_NOT_UPSTREAM, headers)
-    return CIMultiDict([pair for pair in headers.items() if pair[0].lower() not in dropped])
+    return _without(_NOT_UPSTREAM, headers)
 
 
 def for_caller(headers: Headers) -> HeaderList:
-    dropped = _with_named(_NOT_BACK, headers)
-    kept = [
-        (str(name), value if value.isprintable() else _writable(value))
-        for name, value in headers.items()
-        if name.lower() not in dropped
-    ]
-    return tuple(kept)
+    kept = _without(_NOT_BACK, headers)
+    values = kept.values()
+    writable = values if "".join(values).isprintable() else map(_writable, values)
+    return tuple(zip(map(str, kept), writable, strict=True))
 
 
-def _with_named(dropped: frozenset[str], headers: Headers) -> frozenset[str]:
-    """`Connection` can name further hop-by-hop headers."""
-    for value in headers.getall("Connection", ()):
+def _without(dropped: tuple[str, ...], headers: Headers) -> CIMultiDict[str]:
+    for value in headers.getall("Connection", ()):  # It can name further hop-by-hop headers.
         if value != "keep-alive":
-            dropped = dropped.union(name.strip() for name in value.lower().split(","))
-    return dropped
+            dropped += tuple(map(str.strip, value.split(",")))
+    kept = CIMultiDict(headers)
+    for name in filter(kept.__contains__, dropped):
+        del kept[name]
+    return kept
 
 
 def _writable(value: str) -> str:

@@ -59,7 +59,7 @@ class Send:
     body: str = "Your invoice"
     policy: Policy = field(default_factory=Policy)
     size, resend = 0, None
-    provider, route, whose = "mail", "/send", Whose(("billing",), "billing")
+    provider, route, whose = "mail", "/send", Whose("billing", "billing")
 
     def __post_init__(self):
         self.items = [item_of(self.key, self.body, self.policy)]

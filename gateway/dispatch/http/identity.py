@@ -69,7 +69,7 @@ def identify(
     policy = route.policy
     found, shape = find_key(policy.key, message), policy.batch
     values = shape.items_of(message.body) if shape else []
-    entries = [_entry(policy, message, *each) for each in enumerate(values[:most_items])]
+    entries = values and [_entry(policy, message, *each) for each in enumerate(values[:most_items])]
     any_own = any(entry.own for entry in entries) if entries else False
     keyless = not found and not any_own and policy.missing_key == "forward"
     if keyless and not policy.outbox:
@@ -231,7 +231,9 @@ def _item(key: str | None, print_: Fingerprint, part: str) -> Item:
     digest, fields = print_
     if key is None:
         return Item(CONTENT_KEY + digest.hex(), digest, part, keyed_by_content=True)
-    return Item(key, digest, part, one_off=key.startswith(ONE_OFF_KEY), fields=fields)
+    item = Item(key, digest, part)
+    item.one_off, item.fields = key.startswith(ONE_OFF_KEY), fields
+    return item
 
 
 def _one_off_key(policy: Policy, resent: Record | None) -> str | None:

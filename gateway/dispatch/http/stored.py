@@ -82,10 +82,10 @@ def _submission(
         raise NotConfiguredError("Its caller is no longer in aws.callers")
     if record.request and record.request.credential:  # It keeps its team, whatever the credential.
         credential = Credential(signer) if signer else find_credential(provider.credential, message)
-        caller = Caller(credential, Whose((record.team,), record.team))
+        caller = Caller(credential, Whose(record.team, record.team))
     else:
         caller = teams.caller(provider, message)
-        names = (*caller.whose.teams, *caller.whose.former)
+        names = (caller.whose.team, *caller.whose.others, *caller.whose.former)
         if {slot_of(team, record.key) for team in names}.isdisjoint(record.slots):
             raise WrongTeamError
     route = route.chosen(caller.whose.team, message)

@@ -26,7 +26,7 @@ def due_send(
     if not _is_relay(to, upstream):
         raise NotConfiguredError("It was for another relay, which is no longer configured")
     team = records[0].team
-    return _send(to, route, Whose((team,), team), mail, [*map(Item.of, records)])
+    return _send(to, route, Whose(team, team), mail, [*map(Item.of, records)])
 
 
 def resend_of(
@@ -47,13 +47,14 @@ def resend_of(
     elif mail.login and not _is_relay(to, upstream):
         raise NotConfiguredError("Its login was given for another relay, and goes nowhere else")
 
-    whose = Whose((record.team,), record.team)
+    whose = Whose(record.team, record.team)
     if upstream is None:  # The outbox's own keep their team, whatever the login.
         try:
             whose = teams.logged_in(to.provider, mail.login)
         except RefusedError:
             raise WrongTeamError from None
-        if {slot_of(team, record.key) for team in whose.teams}.isdisjoint(record.slots):
+        names = (whose.team, *whose.others)
+        if {slot_of(team, record.key) for team in names}.isdisjoint(record.slots):
             raise WrongTeamError
     by_content = record.window_ends is not None
     summary = Summary(record.to, record.subject, record.names)

@@ -59,7 +59,7 @@ class Submission:
         self._services, self._to, self._login, self._route = services, to, login, to.smtp.route
         self._relay: Transaction = to.relay.begin(login, to.smtp.login)
         self._unreachable: NoAnswer | None = None
-        self._whose = Whose(("",), "")  # Until its login is known.
+        self._whose = Whose("", "")  # Until its login is known.
         self._stranger: Problem | None = None  # Why its login would be refused, in observe mode.
         self._sender = Sender("")
         self._recipients: dict[str, str] = {}  # By their addresses in lower case.
