@@ -10,7 +10,7 @@ import aiohttp
 import click
 
 from benchmarks.cost.batches import batches
-from benchmarks.cost.bench import Bench, Row
+from benchmarks.cost.bench import RELEASE_1_0, Bench, Row
 from benchmarks.cost.evidence import events, stamps
 from benchmarks.cost.history import history, history_pg
 from benchmarks.cost.large import large
@@ -21,6 +21,7 @@ from benchmarks.cost.migration import migration
 from benchmarks.cost.million import million
 from benchmarks.cost.outbox import backlog, backlog_pg, outbox
 from benchmarks.cost.rates import first, postgres, replays
+from benchmarks.cost.release import release, release_pg
 from benchmarks.cost.sharing import sharing
 from benchmarks.cost.smtp import smtp, smtp_idle, smtp_large
 from benchmarks.rig.command import disk_option, progress, workspace
@@ -32,6 +33,8 @@ _NEEDS: dict[Callable[[Bench], Iterator[Row]], tuple[Program, ...]] = {
     first: (WRK, NGINX, REDIS),
     replays: (WRK, NGINX, REDIS),
     postgres: (WRK, NGINX, POSTGRES),
+    release: (WRK, NGINX),
+    release_pg: (WRK, NGINX, POSTGRES),
     sharing: (WRK, NGINX, POSTGRES),
     latency: (NGINX, REDIS),
     million: (WRK, NGINX),
@@ -63,6 +66,7 @@ _LISTING = "\b\nNames:\n" + "\n".join(f"  {name:10} {b.__doc__}" for name, b in 
 @click.option("--minutes", type=click.FloatRange(0.1), default=10, help="Of `soak` and `look_ups`.")
 @click.option("--records", type=click.IntRange(5000), default=1_000_000, help="In a full store.")
 @click.option("--backlog", type=click.IntRange(1000), default=100_000, help="Emails queued.")
+@click.option("--against", default=RELEASE_1_0, help="The commit for `release` and `release_pg`.")
 @disk_option
 def main(names: tuple[str, ...], disk: Path, **options: Any) -> None:
     """Measure what the gateway costs. All of it takes about an hour, and a few GB of disk.

@@ -8,6 +8,8 @@ from statistics import median
 
 from benchmarks.rig.command import progress
 
+RELEASE_1_0 = "0f442aa"
+
 
 @dataclass(frozen=True)
 class Row:
@@ -25,6 +27,7 @@ class Bench:
     minutes: float
     records: int
     backlog: int = 100_000
+    against: str = RELEASE_1_0
 
     def interleave(
         self, turns: Mapping[str, Callable[[], float]], shown: str

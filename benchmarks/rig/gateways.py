@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from benchmarks.rig.errors import require
-from benchmarks.rig.processes import Proxy
+from benchmarks.rig.processes import CLONE, Proxy
 from tests.support.gateways import fetch
 
 # One for the whole run, so that each gateway can open what another has sealed.
@@ -25,6 +25,7 @@ class Gateway(Proxy):
         upstream: str | None,
         store: str | Path | None = None,
         listener: socket.socket | None = None,
+        source: Path = CLONE,
         **settings: object,
     ) -> None:
         """`settings` are the provider's. Without a `store`, it has a new SQLite file."""
@@ -42,7 +43,8 @@ class Gateway(Proxy):
             config["events"] = {"listen": "127.0.0.1:0"}
         file = home / "idempost.yaml"
         file.write_text(json.dumps(config))
-        super().__init__(home, "idempost", "gateway", "serve", "--config", file, listener=listener)
+        command = "gateway", "serve", "--config", file
+        super().__init__(home, "idempost", *command, listener=listener, source=source)
 
     def pages(self, **filters: object) -> Iterator[list[dict[str, Any]]]:
         """Of the records that the admin API lists."""

@@ -16,7 +16,7 @@ from typing import Self
 
 from benchmarks.rig.errors import InvalidRunError
 
-_CLONE = Path(__file__).parents[2]
+CLONE = Path(__file__).parents[2]
 _START_SECONDS = 120
 # What systemd does between fork and exec. The socket comes in as standard input.
 _ACTIVATE = "sh", "-c", 'export LISTEN_PID=$$ LISTEN_FDS=1; exec "$@" 3<&0 </dev/null', "sh"
@@ -38,10 +38,12 @@ class Process:
         *command: str | Path,
         ready: str,
         listener: socket.socket | None = None,
+        source: Path = CLONE,
     ) -> None:
         """`ready` is a pattern that its log matches once it serves.
 
-        A `listener` is passed to it by socket activation.
+        A `listener` is passed to it by socket activation. It runs in `source`, where Python finds
+        its modules first.
         """
         self.name, self._ready = name, ready
         # The user's own gateway settings must not point it at a real store or provider.
@@ -53,7 +55,7 @@ class Process:
                 stdin=listener.fileno() if listener else subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                cwd=_CLONE,
+                cwd=source,
                 env=environment,
             )
         self.pid = self._child.pid
@@ -108,9 +110,10 @@ class Proxy(Process):
         module: str,
         *arguments: str | Path,
         listener: socket.socket | None = None,
+        source: Path = CLONE,
     ) -> None:
-        command = sys.executable, "-m", module, *arguments
-        super().__init__(folder, name, *command, ready=r'.*"listening".*\n', listener=listener)
+        command, ready = (sys.executable, "-m", module, *arguments), r'.*"listening".*\n'
+        super().__init__(folder, name, *command, ready=ready, listener=listener, source=source)
 
     def wait_until_ready(self) -> re.Match[str]:
         found = super().wait_until_ready()
