@@ -1,6 +1,7 @@
 """What the benchmarks count, never what they time."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -72,3 +73,12 @@ def test_a_missing_program_is_named_with_its_package(pytestconfig):
 
     assert ended.returncode == 1
     assert "apt-get install wrk" in ended.stderr
+
+
+def test_a_gateway_runs_from_the_source_that_it_is_given(provider, tmp_path, pytestconfig):
+    package = shutil.copytree(pytestconfig.rootpath / "gateway", tmp_path / "other" / "gateway")
+    with (package / "__init__.py").open("a") as file:
+        file.write('__version__ = "0.0.1"\n')
+
+    with Gateway(tmp_path, provider.url, source=package.parent) as gateway:
+        assert gateway.announced["version"] == "0.0.1"

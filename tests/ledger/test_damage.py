@@ -79,3 +79,13 @@ async def test_a_task_that_is_done_is_not_started_again():
     await asyncio.sleep(0.01)
     await watcher.close()
     assert (runs, watcher.failing()) == (["ran"], [])
+
+
+def test_a_row_with_broken_text_is_still_replayed(serve, provider):
+    gateway = serve()
+    gateway.send()
+    with closing(sqlite3.connect(gateway.store_file)) as database:
+        database.executescript("UPDATE idempost_records SET team = team || CAST(x'ff' AS TEXT)")
+
+    assert gateway.send().said == "200 replayed"
+    assert len(provider.posts) == 1

@@ -1,12 +1,15 @@
 """What crosses the gateway, and where it goes."""
 
+import gc
 import gzip
 import json
+import re
 import ssl
 
 import pytest
 import trustme
 
+from tests.support.background import in_thread
 from tests.support.gateways import EMAIL, fetch
 from tests.support.provider import Act
 
@@ -88,3 +91,37 @@ def test_an_unprotected_request_is_forwarded_though_its_caller_does_not_wait(ser
     gateway.connect(b"POST /other HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n{}").close()
     provider.wait_for(1)
     assert provider.received[0].body == b"{}"
+
+
+def test_large_and_small_sends_in_one_pipeline_each_go_once(serve, provider):
+    sizes = [10, 3 << 20, *[10] * 50, 1 << 20, 10]
+    provider.otherwise = lambda received: Act(body={"echo": "y" * len(received.body)})
+    requests = []
+    for number, size in enumerate(sizes):
+        body, last = json.dumps({"text": "x" * size}), number == len(sizes) - 1
+        head = f"Idempotency-Key: k{number}\r\nContent-Length: {len(body)}\r\n"
+        head += "Connection: close\r\n" if last else ""
+        requests.append(f"POST /send HTTP/1.1\r\nHost: x\r\n{head}\r\n{body}".encode())
+
+    with serve().connect(b"") as connection, connection.makefile("rb") as answers:
+        in_thread(connection.sendall, b"".join(requests))
+        statuses = re.findall(rb"Idempotency-Status: (\w+)", answers.read())
+
+    assert statuses == [b"sent"] * len(sizes)
+    assert [len(post.json["text"]) for post in provider.posts] == sizes
+
+
+def test_a_send_leaves_nothing_for_the_cycle_collector(serve):
+    gateway = serve()
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        said = [gateway.send().said for _ in range(2)]
+        gc.collect()
+        kinds = {type(each).__name__ for each in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+
+    assert said == ["200 sent", "200 replayed"]
+    assert not kinds & {"Exchange", "HttpSend", "Claimant", "Settlement", "Trace"}
