@@ -1,4 +1,4 @@
-"""An attempt knows whether it ever had a connection, and never makes a second."""
+"""An exchange knows whether it ever began to write, and never makes a second."""
 
 import asyncio
 import socket
