@@ -21,7 +21,7 @@ from benchmarks.drill.tally import Tally, count
 from benchmarks.rig import mail
 from benchmarks.rig.bare_proxy import bare_proxy
 from benchmarks.rig.gateways import Gateway
-from benchmarks.rig.processes import Proxy
+from benchmarks.rig.processes import CLONE, Proxy
 
 # On PostgreSQL, a dead gateway holds its keys for this long and five seconds more.
 _TIMEOUT = "1s"
@@ -167,7 +167,7 @@ class Drill:
             return bare_proxy(folder, upstream)
         store = self.database or folder / "idempost.db"
         settings = {"timeout": _TIMEOUT, "outbox": self.outbox, **provider.settings}
-        return Gateway(folder, upstream, store, listener, **settings)
+        return Gateway(folder, upstream, store, listener, CLONE, **settings)
 
 
 def _with_troubles(

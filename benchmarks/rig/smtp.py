@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from benchmarks.rig import mail
 from benchmarks.rig.errors import require
 from benchmarks.rig.gateways import Gateway
+from benchmarks.rig.processes import CLONE
 from tests.support import postfix
 from tests.support.mailing import letter
 
@@ -27,7 +28,8 @@ class SmtpGateway(Gateway):
     ) -> None:
         """`settings` are the provider's, and `smtp` has more for its section of that name."""
         addresses = {"listen": "127.0.0.1:0", "upstream": f"smtp://127.0.0.1:{relay_port}"}
-        super().__init__(folder, None, store, None, smtp={**addresses, **(smtp or {})}, **settings)
+        settings["smtp"] = {**addresses, **(smtp or {})}
+        super().__init__(folder, None, store, None, CLONE, **settings)
 
     def wait_until_ready(self) -> re.Match[str]:
         found = super().wait_until_ready()

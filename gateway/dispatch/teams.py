@@ -4,7 +4,6 @@ import base64
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from urllib.parse import quote
 
 from gateway.config.routes import Provider
@@ -19,7 +18,6 @@ ANONYMOUS = "anonymous"
 # Each selects an account at some provider, so each value is a team apart, whatever the preset.
 ACCOUNT_HEADERS = ("On-Behalf-Of", "X-Mailgun-On-Behalf-Of", "X-MSYS-SUBACCOUNT")
 _SCHEMES = ("basic", "bearer", "token")
-_LONGEST_CACHED = 1024
 
 
 @dataclass(slots=True)
@@ -71,7 +69,6 @@ class Teams:
     def __init__(self, digests: Mapping[str, Sequence[str]]) -> None:
         self._team_of = {digest: team for team, listed in digests.items() for digest in listed}
         self._former = {team: [*map(_own_team, listed)] for team, listed in digests.items()}
-        self._find_cached = lru_cache(maxsize=256)(self._find)
 
     def caller(
         self, provider: Provider, message: Message, signed_by: Credential | None = None
@@ -98,25 +95,19 @@ class Teams:
         return self._whose(provider, Credential(login.secret, None, "basic") if login else None)
 
     def _whose(self, provider: Provider, credential: Credential | None) -> Whose:
-        secret, scheme = (credential.secret, credential.scheme) if credential else (None, "")
-        find = self._find if secret and len(secret) > _LONGEST_CACHED else self._find_cached
-        settings = provider.settings
-        return find(secret, scheme, settings.team, settings.unknown_credentials == "reject")
-
-    def _find(self, secret: str | None, scheme: str, fixed: str | None, must_list: bool) -> Whose:
-        digest = None if secret is None else _digest(secret)
-        team = fixed or self._team_of.get(digest or "")
-        if not team and secret is not None and scheme.lower() == "basic":
-            team = self._team_of.get(_digest(secret.partition(":")[2]))
-        if not team and must_list:
-            cause = "is not listed under any team" if digest else "is missing"
+        digest = credential and _digest(credential.secret)
+        team = provider.settings.team or self._team_of.get(digest or "")
+        if not team and credential and credential.scheme.lower() == "basic":
+            team = self._team_of.get(_digest(credential.secret.partition(":")[2]))
+        if not team and provider.settings.unknown_credentials == "reject":
+            cause = "is not listed under any team" if credential else "is missing"
             raise problems.RefusedError(problems.unauthorized(f"The credential {cause}"))
 
         own = _own_team(digest) if digest else ANONYMOUS
         if not team:
             return Whose(own, own)
         _, *others = dict.fromkeys((team, *self._former.get(team, ()), own))
-        return Whose(team, own, others, (), bool(fixed))
+        return Whose(team, own, others, (), bool(provider.settings.team))
 
 
 def _digest(secret: str) -> str:

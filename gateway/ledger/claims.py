@@ -63,7 +63,7 @@ class Claim:
     to_search: list[Record] = field(default_factory=list)  # To look up first. Nothing was claimed.
 
 
-_UNDECIDED = Claim()
+_UNDECIDED = Claim()  # Shared, so never changed.
 
 
 class _Key:

@@ -108,7 +108,7 @@ class Ledger:
         A caller's hanging up must not cancel this. A try that is cancelled keeps its lease, and so
         ends as one cut off by a crash does.
         """
-        settlement, heard, fault = Settlement(claim, send.resend is not None), None, None
+        settlement, heard, fault = Settlement(claim, bool(send.resend)), None, None
         going = [*filter(_is_to_forward, claim.errands)]
         if searches := [*filter(_is_to_look_up, claim.errands)]:
             try:

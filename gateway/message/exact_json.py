@@ -22,6 +22,7 @@ OPENS_AS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*+[{\[]")
 # The C parser holds the GIL until it next calls a hook. Past this size it gets one per integer,
 # so that a long list of them, read in a thread, does not stall the event loop.
 _LONG_TEXT = 1 << 20
+_SHORT_TEXT = 1 << 13
 # Python's own conversion refuses integers of thousands of digits, and is slow well before that.
 _LONG_INTEGER = 500
 # An integer takes 40 bytes in a list. Those with a text this short are made once and shared.
@@ -97,7 +98,9 @@ def loads(
     except RecursionError:
         pass
     else:
-        if not _deeper(value, max_depth):
+        # In a long text, counting its brackets is quicker than visiting its values.
+        few_brackets = len(raw) > _SHORT_TEXT and raw.count(b"[") + raw.count(b"{") <= max_depth
+        if few_brackets or not _deeper(value, max_depth):
             return value
     raise BadMessageError(f"The JSON body nests deeper than limits.depth ({max_depth})")
 

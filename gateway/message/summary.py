@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 # What `email.utils.getaddresses` wraps. From Python 3.11.10 that returns nothing at all for a list
 # with one flaw, and the way to ask it for less strictness is an error before.
 from email._parseaddr import AddressList  # type: ignore[import-not-found,unused-ignore]
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import Any, NamedTuple
 
 from gateway.message.forms import Form
@@ -171,19 +171,19 @@ def _words(text: str) -> list[str]:
 def _reader(names: Sequence[str]) -> Callable[[Any], list[Any]]:
     """Gives the values that a body has at these paths."""
     paths = [*map(parse_path, names)]
-    # By their first step. Most are for another shape of body, which that step tells.
-    in_objects: dict[str, list[Path]] = {}
-    for path in paths:
-        if path[0] != EVERY:
-            in_objects.setdefault(path[0], []).append(path[1:])
+    in_objects = [(path[0], path[1:]) for path in paths if path[0] != EVERY]
+    firsts = [first for first, _ in in_objects]
     in_lists = [path for path in paths if path[0] == EVERY]
 
     def read(body: Any) -> list[Any]:
         if isinstance(body, dict):
             found = []
-            for first in filter(body.__contains__, in_objects):
-                for rest in in_objects[first]:
-                    found += _at(body[first], rest) if rest else [body[first]]
+            # Most paths are for another shape of body; their first step tells.
+            for first, rest in compress(in_objects, map(body.__contains__, firsts)):
+                if EVERY in rest:
+                    found += _some_at(body[first], rest)
+                else:
+                    found.append(value_at(body[first], rest) if rest else body[first])
             return found
         if isinstance(body, Form):
             return [text for name in names for text in body.texts(name)]
@@ -223,10 +223,6 @@ def _by_list(names: Sequence[str]) -> dict[Path, list[Path]]:
             star = path.index(EVERY)
             lists.setdefault(path[:star], []).append(path[star + 1 :])
     return lists
-
-
-def _at(value: Any, path: Path) -> list[Any]:
-    return _some_at(value, path) if EVERY in path else [value_at(value, path)]
 
 
 def _some_at(value: Any, path: Path) -> list[Any]:

@@ -33,3 +33,6 @@ class Incoming(web.BaseRequest):
         self.content = self._payload = content
         self.keep_alive = not message.should_close
         self._protocol, self._payload_writer = connection, writer
+
+    def __repr__(self) -> str:
+        return f"<Incoming {self.method}>"

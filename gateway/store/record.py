@@ -158,7 +158,7 @@ class Record(NamedTuple):
     subject: str | None = None
     history: tuple[Entry, ...] = ()
 
-    # The rest are stored only if they are set. A new field goes among them.
+    # From here up to `foreign`, a field is stored only if it is set. New ones go among these.
     revision: int = 0  # The store raises it with every write.
     window_ends: float | None = None  # Where the content is the key: when it stops being one.
     lease: str | None = None  # The token of whoever is working on it.

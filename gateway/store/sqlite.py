@@ -131,12 +131,7 @@ class SqliteStore(Store):
         return (self._screen if change.ids is None else self._writer).submit(change)
 
     def _committed(self, slots: Collection[bytes]) -> View:
-        # The built-in decoder is quicker. If broken text fails it, the writer looks again.
-        self._looking.text_factory = str
-        try:
-            return View(self._records(_UNDER_SLOTS, slots), self._clock())
-        finally:
-            self._looking.text_factory = _LENIENT_TEXT
+        return View(self._records(_UNDER_SLOTS, slots), self._clock())
 
     async def _commit(self, group: Group) -> None:
         # Nothing else writes, so this read needs no transaction around it.

@@ -142,7 +142,7 @@ class Upstream:
                 framed.extend(headers)
                 body = _framed(request, upload, framed)
                 response = await exchange.ask(request.method, target, framed, body)
-                if upload is None and body is not request.body and 200 <= response.status < 300:
+                if upload is None and not isinstance(body, bytes) and 200 <= response.status < 300:
                     await exchange.finish_upload()
                 result = await use(response)
             answered = True

@@ -29,7 +29,7 @@ Body = bytes | AsyncIterable[bytes]
 
 @dataclass(frozen=True, slots=True)
 class NoAnswer:
-    connected: bool  # If not, nothing was sent.
+    connected: bool  # Whether writing began. If not, nothing was sent.
     timed_out: bool
     cause: str  # Safe to show: it never quotes the request.
 

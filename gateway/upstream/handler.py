@@ -1,4 +1,4 @@
-"""Hearing an answer that a provider gives untidily: with bytes to spare, or as it hangs up."""
+"""Reading from connections, above all an untidy answer: with bytes to spare, or a hang-up."""
 
 import asyncio
 import re
@@ -62,7 +62,8 @@ class Handler(SeldomPaused, ResponseHandler):
         return answer
 
     def data_received(self, data: bytes) -> None:
-        start, self.has_spoken = 0, True
+        self.has_spoken = self.has_spoken or bool(data.strip())  # A stray line end is ignored.
+        start = 0
         while not self._has_head and (end := _END_OF_HEAD.search(data, start)):
             super().data_received(data[start : end.end()])
             start = end.end()

@@ -23,10 +23,11 @@ def for_provider(headers: Headers) -> CIMultiDict[str]:
 
 
 def for_caller(headers: Headers) -> HeaderList:
-    kept = _without(_NOT_BACK, headers)
-    values = kept.values()
-    writable = values if "".join(values).isprintable() else map(_writable, values)
-    return tuple(zip(map(str, kept), writable, strict=True))
+    kept = [
+        (str(name), value if value.isprintable() else _writable(value))
+        for name, value in _without(_NOT_BACK, headers).items()
+    ]
+    return tuple(kept)
 
 
 def _without(dropped: tuple[str, ...], headers: Headers) -> CIMultiDict[str]:

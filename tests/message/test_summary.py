@@ -78,3 +78,12 @@ def test_a_flood_does_not_hide_the_recipient_before_it(flood, times):
 def test_any_text_gives_a_printable_summary(text):
     to, subject, names, _ = summary_of([text], [text])
     assert "".join([*to, subject, *(name for _, name in names)]).isprintable()
+
+
+def test_fields_are_read_in_the_order_of_their_paths():
+    body = {"a": {"to": "1@x.co", "bcc": "3@x.co"}, "cc": "2@x.co"}
+    summarise = from_fields(["a.to", "cc", "a.bcc"], [])
+
+    summary = summarise(Message("/", body, CIMultiDict(), NO_FIELDS))
+
+    assert summary.to == ("1@x.co", "2@x.co", "3@x.co")

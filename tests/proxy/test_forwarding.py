@@ -8,6 +8,7 @@ import ssl
 
 import pytest
 import trustme
+from multidict import CIMultiDict
 
 from tests.support.background import in_thread
 from tests.support.gateways import EMAIL, fetch
@@ -125,3 +126,16 @@ def test_a_send_leaves_nothing_for_the_cycle_collector(serve):
 
     assert said == ["200 sent", "200 replayed"]
     assert not kinds & {"Exchange", "HttpSend", "Claimant", "Settlement", "Trace"}
+
+
+@pytest.mark.parametrize(
+    ("key", "status", "said"),
+    [("k", 200, "200 sent"), ("k", 422, "422 not-sent"), (None, 200, "200 unprotected")],
+)
+def test_an_answer_may_repeat_a_header(serve, provider, key, status, said):
+    provider.script(Act(status=status, headers=CIMultiDict(Vary="Origin", vary="Accept")))
+
+    answer = serve().send(key)
+
+    assert (answer.said, answer.headers.get_all("Vary")) == (said, ["Origin", "Accept"])
+    assert len(provider.posts) == 1
