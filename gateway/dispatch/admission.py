@@ -74,8 +74,11 @@ class Ticket:
 
     def hold(self, chunk: bytes) -> bytes:
         """Charges a piece of the body to the limits."""
-        self.check_room(len(chunk))
-        self._charge(len(chunk))
+        size, admission = len(chunk), self._admission
+        if self._size + size > self.limits.body or admission.buffered + size > self.limits.buffered:
+            self.check_room(size)  # To name the limit.
+        self._size += size
+        admission.buffered += size
         return chunk
 
     async def inflate(self, body: bytes, encoding: str) -> bytes | None:

@@ -159,7 +159,7 @@ class _Connection(SeldomPaused, web.RequestHandler):
 
 def _check_text(request: Request) -> None:
     """Refuses bytes that the client would drop without a word, and so change the request."""
-    if not request.target.isascii():
+    if not (request.path.isascii() and request.query.isascii()):
         raise BadMessageError("The URL has bytes outside ASCII; percent-encode them")
     if "".join(request.headers.values()).isascii():
         return

@@ -35,7 +35,7 @@ def _without(dropped: tuple[str, ...], headers: Headers) -> CIMultiDict[str]:
         if value != "keep-alive":
             dropped += tuple(map(str.strip, value.split(",")))
     kept = CIMultiDict(headers)
-    for name in filter(kept.__contains__, dropped):
+    for name in filter(kept.__contains__, dropped):  # Lazily, since one may be named twice.
         del kept[name]
     return kept
 

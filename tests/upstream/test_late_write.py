@@ -10,7 +10,7 @@ from gateway.message.request import Request
 from gateway.upstream.client import Upstream
 from gateway.upstream.handler import Handler
 from gateway.upstream.pool import Link
-from tests.upstream.test_untidy_answers import OK, serving
+from tests.upstream.test_untidy_answers import OK, answering, calls, serving
 
 
 @pytest.mark.parametrize("event", ["answer", "half an answer", "hang-up"])
@@ -42,3 +42,17 @@ async def test_a_provider_that_speaks_or_leaves_before_the_write_gets_nothing(mo
         arrived = await asyncio.to_thread(received.get, timeout=30)
 
     assert (ended.connected, arrived) == (False, b"")
+
+
+async def test_a_stray_line_end_before_the_write_stops_nothing(monkeypatch):
+    expect = Handler.expect_answer
+
+    def expect_answer(protocol, method):
+        expect(protocol, method)
+        asyncio.get_running_loop().call_soon(protocol.data_received, b"\r\n")
+
+    monkeypatch.setattr(Handler, "expect_answer", expect_answer)
+    with serving(answering(OK)) as (url, accepted):
+        (answer,) = await asyncio.wait_for(calls(Link(url)), 30)
+
+    assert (answer.status, len(accepted)) == (200, 1)
