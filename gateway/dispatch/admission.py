@@ -74,11 +74,8 @@ class Ticket:
 
     def hold(self, chunk: bytes) -> bytes:
         """Charges a piece of the body to the limits."""
-        size, admission = len(chunk), self._admission
-        if self._size + size > self.limits.body or admission.buffered + size > self.limits.buffered:
-            self.check_room(size)  # To name the limit.
-        self._size += size
-        admission.buffered += size
+        self.check_room(len(chunk))
+        self._charge(len(chunk))
         return chunk
 
     async def inflate(self, body: bytes, encoding: str) -> bytes | None:

@@ -21,8 +21,7 @@ class Notes:
         verdicts, details = report.verdicts, trace.details
         send.remark(report, trace)
         statuses, warnings = send.statuses(verdicts), trace.warnings
-        for index, item in enumerate(send.items):
-            verdict = verdicts[index]
+        for item, verdict in zip(send.items, verdicts, strict=True):
             warnings.update(self._warnings(send, item, verdict))
             if send.policy.stamps and verdict.outcome and item.trail is None:
                 warnings.add(KeyWarning.NOT_STAMPED)

@@ -212,7 +212,7 @@ def holds_key(record: Record, now: float, *, for_its_copy: bool = False) -> bool
         return record.state is State.QUEUED
     if record.key_ends is not None and now >= record.key_ends:
         return record.lease is not None
-    return not is_out_of_time(record, now) or record.state is State.QUEUED
+    return not has_expired(record, now)
 
 
 def is_gone(record: Record, now: float) -> bool:

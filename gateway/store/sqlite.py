@@ -131,12 +131,6 @@ class SqliteStore(Store):
         return (self._screen if change.ids is None else self._writer).submit(change)
 
     def _committed(self, slots: Collection[bytes]) -> View:
-        self._looking.text_factory = str  # Quicker, but one damaged row fails it.
-        try:
-            with suppress(StoreError):
-                return View(self._records(_UNDER_SLOTS, slots), self._clock())
-        finally:
-            self._looking.text_factory = _LENIENT_TEXT
         return View(self._records(_UNDER_SLOTS, slots), self._clock())
 
     async def _commit(self, group: Group) -> None:
