@@ -16,6 +16,9 @@ from gateway.store.writer import Writer
 T = TypeVar("T")
 
 _MOST_EMPTY = 100_000
+# The changes of this many turns of the event loop share one query. Requests that were a step or
+# two apart then go on as one wave. When nothing else is under way, a turn takes microseconds.
+_TURNS_TO_GATHER = 3
 
 
 class Screen:
@@ -27,8 +30,8 @@ class Screen:
         self._waiting: list[tuple[Change[Any], asyncio.Future[Any]]] = []
 
     def submit(self, change: Change[T]) -> asyncio.Future[T]:
-        if not self._waiting:  # All that come in this turn of the event loop share one query.
-            self._loop.call_soon(self._sift)
+        if not self._waiting:
+            self._gather(_TURNS_TO_GATHER)
         future: asyncio.Future[T] = self._loop.create_future()
         self._waiting.append((change, future))
         return future
@@ -38,6 +41,12 @@ class Screen:
         self.empty.difference_update(used, *map(attrgetter("slots"), written))
         if len(self.empty) > _MOST_EMPTY:  # Those of changes that never had their turn.
             self.empty.clear()
+
+    def _gather(self, turns: int) -> None:
+        if turns:
+            self._loop.call_soon(self._gather, turns - 1)
+        else:
+            self._sift()
 
     def _sift(self) -> None:
         waiting, self._waiting = self._waiting, []
