@@ -36,6 +36,34 @@ async def test_sends_that_arrive_together_share_their_commits_and_replays_write_
     assert statements == []
 
 
+async def after_turns(turns, desk, send):
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    await desk.process(send)
+
+
+async def test_replays_that_are_a_turn_or_two_apart_share_a_query(desk):
+    for key in "012":
+        await desk.process(Send(key, accept))
+    queries = []
+    desk.store._looking.set_trace_callback(queries.append)
+    await asyncio.gather(*(after_turns(n, desk, Send(str(n), accept)) for n in range(3)))
+    assert len(queries) == 1
+
+
+async def test_a_duplicate_is_stopped_in_whichever_turn_it_comes(desk):
+    received = []
+
+    async def count(send):
+        received.append(send)
+        return ACCEPTED
+
+    for turns in range(40):
+        twins = (after_turns(n, desk, Send(str(turns), count)) for n in (0, turns))
+        await asyncio.gather(*twins)
+        assert len(received) == turns + 1
+
+
 async def test_its_files_are_private(desk):
     modes = {file.name: file.stat().st_mode & 0o777 for file in desk.path.parent.iterdir()}
     assert "idempost.db-wal" in modes
