@@ -252,7 +252,7 @@ def _from_row(row: Sequence[Any]) -> Record:
         batch and BatchPlace(batch_id, *batch), None if inline is None else request,
         ttl, to, subject, history, *optional, foreign or None,
     )  # fmt: skip
-    return tuple.__new__(Record, values)
+    return Record._make(values)
 
 
 def _salvaged(row: Sequence[Any]) -> Record:
