@@ -38,7 +38,9 @@ def test_a_job_that_runs_twice_behind_postfix_sends_once(serve_smtp, smtp_relay,
 def test_postfix_keeps_a_held_message_until_it_is_settled(serve_smtp, smtp_relay):
     gateway = serve_smtp(missing_key="forward")
     smtp_relay.script("DOT", CUT)
-    with Postfix(smtp_port(gateway)) as postfix:
+    # Any sooner, and Postfix can find the message still locked by its last try, and wait a minute.
+    backoff = {"minimal_backoff_time": "3s", "maximal_backoff_time": "3s"}
+    with Postfix(smtp_port(gateway), **backoff) as postfix:
         hand_to(postfix, letter(None))
         eventually(lambda: statuses(postfix).count("deferred") >= 4)
         for record in gateway.records(state="uncertain"):
